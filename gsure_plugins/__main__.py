@@ -1,0 +1,3 @@
+from gsure_plugins.cli import main
+
+main()

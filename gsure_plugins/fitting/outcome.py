@@ -1,0 +1,42 @@
+"""What a method reports while it runs, and when it is done."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Progress:
+    """``step`` of ``steps`` are done. ``image`` and ``risk`` describe the current estimate, where there is one."""
+
+    step: int
+    steps: int
+    image: Tensor | None = None
+    risk: float = math.nan
+
+
+Observer = Callable[[Progress], None]
+
+
+def ignore(progress: Progress) -> None:
+    """The observer of a fit that nobody watches."""
+
+
+@dataclass
+class Outcome:
+    """One restored image.
+
+    Attributes:
+        risk: The estimated projected mean squared error; NaN if the method has no estimate.
+        history: ``(step, risk)`` pairs.
+        runner: ``"eager"``, ``"cuda-graph"``, or ``"eager: "`` and why no graph was captured.
+        warnings: Reasons not to trust the image.
+    """
+
+    image: Tensor
+    risk: float = math.nan
+    history: list[tuple[int, float]] = field(default_factory=list)
+    runner: str = "eager"
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,165 @@
+"""The default method."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from gsure_plugins.errors import require
+from gsure_plugins.fitting import Fit, Method, Observer, Outcome, Progress, Update, adam
+from gsure_plugins.fitting.muon import Muon
+from gsure_plugins.loss import ProjectedGSURELoss, RecorruptedGSURELoss, RedegradationLoss
+from gsure_plugins.models.efforts import EFFORTS, Effort
+from gsure_plugins.models.training_sample import TrainingSample
+from gsure_plugins.networks import SmallUNet
+from gsure_plugins.networks.backbone import Backbone
+from gsure_plugins.networks.precision import Precision, Tuned
+from gsure_plugins.networks.refiner import BackboneCorrection, WienerRefiner
+from gsure_plugins.optim.collaborative import polish
+from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
+from gsure_plugins.physics.borders import has_seam, kernel_extent
+from gsure_plugins.physics.clipping import clipped_sides, declip
+from gsure_plugins.physics.noise import Level, noise_std, sensor_noise, typical_std
+
+_CONTRAST = 0.24
+_NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
+_GSURE_SHARE, _GSURE_WEIGHT = 0.25, 0.5
+_REFRESHES, _REFRESHES_PER_REPORT = 24, 4
+
+
+class SelfTrainedGSURE(Method):
+    """A small network learns to undo the degradation on degraded copies of its own running estimate.
+
+    GSURE ties it to the real measurement towards the end, and a non-local filter polishes the result. It works in any
+    units, and recognises real borders and clipped samples. Blur, downsampling and denoising train on patches, at a
+    cost that does not grow with the image; other operators train on whole images.
+
+    Args:
+        effort: ``"quick"``, ``"standard"``, ``"best"`` or an `Effort`.
+        steps: Replaces the effort's number of training steps.
+        backbone: An image-to-image network to copy and train in place of ours.
+    """
+
+    bounded_memory = True
+
+    def __init__(
+        self,
+        effort: str | Effort = "standard",
+        steps: int | None = None,
+        backbone: nn.Module | None = None,
+        sigma: Level | None = None,
+        threshold: float | None = None,
+        precision: Precision = "auto",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(sigma, threshold, seed)
+        if not isinstance(effort, Effort):
+            require(effort in EFFORTS, f"unknown effort {effort!r}; choose from {', '.join(EFFORTS)}")
+            effort = EFFORTS[effort]
+        require(steps is None or steps >= 1, f"steps must be at least 1, not {steps}")
+        self.effort = effort if steps is None else replace(effort, steps=steps)
+        self.backbone, self.precision = backbone, precision
+
+    def needs_margin(self, y: Tensor, physics: ThresholdedDownsampling) -> bool:
+        return super().needs_margin(y, physics) or has_seam(y)
+
+    def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
+        is_convolution = isinstance(physics, ThresholdedDownsampling)
+        sides = clipped_sides(y) if is_convolution else torch.zeros_like(y, dtype=torch.int8)
+        y, level, scale = _standardise(y, physics)
+        sigma = typical_std(y, physics)
+        dampings = [sigma**2 / variance for variance in self.effort.variances]
+        patches = self._patch_operator(physics)
+        sample = TrainingSample(y, sides, physics, dampings[len(dampings) // 2], patches)
+        model = WienerRefiner(self._network(physics, sigma, y.device), dampings, physics.noise_model, patches)
+        outcome, gsure = Outcome(y), ProjectedGSURELoss()
+
+        def once(y: Tensor, physics: ThresholdedPhysics, member: int = 0) -> Tensor:
+            return model.average(y, physics, [member])
+
+        def restore(y: Tensor, physics: ThresholdedPhysics) -> Tensor:
+            x, effort = model.average(y, physics, range(self.effort.symmetries)), self.effort
+            return polish(x, y, physics, sigma, effort.polish, effort.group, effort.reach) if effort.polish else x
+
+        for refresh, fit in enumerate(self._train(model, sample)):
+            with torch.no_grad():
+                output, risk = once(sample.y, sample.physics, refresh), math.nan
+                if refresh % _REFRESHES_PER_REPORT == 0:
+                    same = lambda y, physics, member=refresh: once(y, physics, member)  # noqa: E731
+                    risk = float(gsure(sample.y, output, sample.physics, same)) * scale**2
+                    outcome.history.append((fit.steps_done, risk))
+                sample.move_towards(output)
+            image = sample.estimate * scale + level if sample.is_whole else None
+            observer(Progress(fit.steps_done, self.effort.steps, image, risk))
+        with torch.no_grad():
+            x = restore(sample.y, sample.physics)
+            outcome.risk = float(gsure(sample.y, x, sample.physics, restore)) * scale**2
+            if not sample.is_whole:
+                filled = y
+                for member in range(2 if sides.any() else 0):
+                    expected = physics.A(once(filled, physics, member))
+                    filled = declip(y, sides, expected, noise_std(expected, physics))
+                x = restore(filled, physics)
+        outcome.history.append((fit.steps_done, outcome.risk))
+        return replace(outcome, image=x.mul_(scale).add_(level), runner=fit.runner.name)
+
+    def _train(self, model: WienerRefiner, sample: TrainingSample) -> Iterator[Fit]:
+        """Yield whenever the estimate is due a refresh. GSURE comes late, so that the noise is not memorised."""
+        steps = self.effort.steps
+        copies = self.effort.copies if sample.patches is not sample.physics else 1
+        optimizers = self._optimizers(model)
+        synthetic = (1e3, RedegradationLoss(copies=copies))  # scaled up, away from Adam's epsilon
+        real = (1e3 * _GSURE_WEIGHT, RecorruptedGSURELoss())
+        fit = Fit(model, [Update(sample.synthetic_inputs, [synthetic], optimizers)])
+        fit.schedule = lambda step: min(step / 20, 1.0, 2 * (1 - step / (steps + 3)))
+        every, late = max(steps // _REFRESHES, 10), math.ceil(steps * _GSURE_SHARE)
+        for _ in fit.run(steps - late, every):
+            yield fit
+        fit.raise_if_diverged()
+        fit.switch([Update(sample.real_inputs, [synthetic, real], optimizers)])
+        for _ in fit.run(late, every):
+            yield fit
+        fit.raise_if_diverged()
+
+    def _patch_operator(self, physics: ThresholdedPhysics) -> ThresholdedPhysics:
+        if not isinstance(physics, ThresholdedDownsampling):
+            return physics
+        side = max(self.effort.patch, 12 * physics.factor, min(2 * max(kernel_extent(physics.filter)), 96))
+        period = math.lcm(physics.factor, 4)
+        side = max(round(side / period), 1) * period
+        return physics.on_grid(side, side)
+
+    def _network(self, physics: ThresholdedPhysics, sigma: float, device: torch.device) -> nn.Module:
+        channels, effort = physics.img_size[0], self.effort
+        if self.backbone is not None:
+            return BackboneCorrection(Tuned(Backbone(self.backbone, sigma), self.precision, device), channels)
+        features = WienerRefiner.feature_count(channels, len(effort.variances), physics.noise_model)
+        width = max(effort.width, 8 * math.ceil(channels * effort.unshuffle**2 / 4))
+        network = SmallUNet(features, channels, width, effort.levels, effort.blocks, effort.unshuffle)
+        return Tuned(network, self.precision, device)
+
+    def _optimizers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
+        if self.backbone is not None:
+            return [adam(model.parameters(), 1e-3)]
+        hidden = {weight: None for name, weight in model.named_parameters() if weight.ndim == 4 and "tail" not in name}
+        others = [weight for weight in model.parameters() if weight not in hidden]
+        return [Muon(hidden, self.effort.rate), adam(others, 2e-3, betas=(0.9, 0.99), eps=1e-12)]
+
+
+def _standardise(y: Tensor, physics: ThresholdedPhysics) -> tuple[Tensor, float, float]:
+    """The measurement of ``(x - level) / scale``, with that level and scale. The physics' noise is changed to match."""
+    flat = physics.A(y.new_ones(1, *physics.img_size))
+    level = float((y * flat).mean() / flat.square().mean().clamp_min(1e-20))
+    centred = y - level * flat
+    if isinstance(physics, ThresholdedDownsampling):
+        contrast = centred.std() / physics.transfer.abs().max()
+    else:
+        contrast = physics.invert(centred, 0.1).std()
+    scale = max(float(contrast), 1e-6 * abs(level), 1e-20) / _CONTRAST
+    centred /= scale
+    floor = _NOISE_FLOOR * (float(centred.std()) or _CONTRAST)
+    noise = sensor_noise(physics.noise_model, y).rescaled(level * float(flat.mean()), scale, floor)
+    physics.noise_model = noise.to(y.device)
+    return centred, level, scale

@@ -1,0 +1,7 @@
+"""The networks that the methods fit."""
+
+from gsure_plugins.networks.critic import PatchCritic
+from gsure_plugins.networks.skip import SkipNet
+from gsure_plugins.networks.unet import SmallUNet
+
+__all__ = ["PatchCritic", "SkipNet", "SmallUNet"]

@@ -1,0 +1,26 @@
+"""Fit a private copy of a user's network in place of ours."""
+
+import copy
+
+from deepinv.models import Denoiser
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module):
+    """A trainable copy of an image-to-image network. A deepinv denoiser is told the noise level ``sigma``."""
+
+    def __init__(self, network: nn.Module, sigma: float) -> None:
+        super().__init__()
+        self.network, self.sigma = trainable_copy(network), sigma
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x, self.sigma) if isinstance(self.network, Denoiser) else self.network(x)
+
+
+def trainable_copy(network: nn.Module) -> nn.Module:
+    network = copy.deepcopy(network).float().requires_grad_().train()
+    for module in network.modules():
+        # A finite difference needs both of its passes to compute the same function.
+        if isinstance(module, nn.modules.dropout._DropoutNd):
+            module.eval()
+    return network

@@ -1,0 +1,37 @@
+"""Run a network channels-last, in reduced precision where the hardware gains from it."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from gsure_plugins.errors import require
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    choices = ("auto", "float32", "bfloat16")
+    require(precision in choices, f"precision must be one of {', '.join(choices)}, not {precision!r}")
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class Tuned(nn.Module):
+    """A network on the fast path. Its weights, input and output stay float32."""
+
+    def __init__(self, network: nn.Module, precision: str, device: torch.device) -> None:
+        super().__init__()
+        self.reduced = uses_bfloat16(precision, device)
+        self.network = network.to(device)
+        for weight in self.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor, *args: Any) -> Tensor:
+        # A CUDA graph cannot replay autocast's cache of weights.
+        with torch.autocast(x.device.type, torch.bfloat16, self.reduced, cache_enabled=False):
+            return self.network(x.contiguous(memory_format=torch.channels_last), *args).float()

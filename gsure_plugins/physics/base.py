@@ -1,0 +1,127 @@
+"""What every thresholded operator offers, built on the one method that each rule supplies."""
+
+import copy
+from typing import Any
+
+import torch
+from deepinv.physics import LinearPhysics, NoiseModel, ZeroNoise
+from torch import Tensor
+
+from gsure_plugins.errors import require
+from gsure_plugins.physics.tensors import Measurement, each, fixed_probe, per_sample, sample_mean
+
+DEFAULT_THRESHOLD = 0.05
+
+
+class ThresholdedPhysics(LinearPhysics):
+    r"""A linear operator whose pseudo-inverse drops singular values up to ``threshold`` times the largest.
+
+    A subclass supplies ``A``, ``A_adjoint`` and `invert`.
+    """
+
+    def __init__(
+        self,
+        img_size: tuple[int, ...] | None,
+        threshold: float | None = None,
+        noise_model: NoiseModel | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        # deepinv's default noise model is one instance shared by all operators.
+        super().__init__(img_size=img_size, noise_model=noise_model or ZeroNoise(), device=device)
+        self.threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
+
+    def invert(self, y: Measurement, threshold: float, damping: float | Tensor = 0.0) -> Tensor:
+        r"""Apply :math:`V g(S) U^\top`, with :math:`g(s) = s / (s^2 + d)` above the threshold and 0 elsewhere.
+
+        ``damping`` is :math:`d`: one number, or one for each sample.
+        """
+        raise NotImplementedError
+
+    def A_dagger(self, y: Measurement, **kwargs: Any) -> Tensor:
+        """Apply the thresholded pseudo-inverse. Settings of deepinv's iterative solvers are ignored."""
+        self.update_parameters(**kwargs)
+        return self.invert(y, self.threshold)
+
+    def project(self, x: Tensor) -> Tensor:
+        r"""Keep the part of ``x`` that the measurement determines: :math:`P x = A^\dagger A x`."""
+        return self.A_dagger(self.A(x))
+
+    def prox_l2(self, z: Tensor | float | None, y: Measurement, gamma: float | Tensor, **kwargs: Any) -> Tensor:
+        r"""Minimise :math:`\gamma \|Ax - y\|^2 + \|x - z\|^2`. The threshold plays no part."""
+        self.update_parameters(**kwargs)
+        if not isinstance(z, Tensor):
+            z = torch.full_like(self.A_adjoint(y), z or 0.0)
+        return z + self.invert(y - self.A(z), 0.0, 1 / gamma)
+
+    def amplified_noise(self, std: Measurement, threshold: float) -> Tensor:
+        r"""For each sample, the expected mean of :math:`(A^\dagger n)^2` when ``std`` is the noise's, entry by entry.
+
+        One draw of random signs is exact for masks, and unbiased for every operator.
+        """
+        noise = each(lambda part: part * torch.randn_like(part).sign(), std)
+        return sample_mean(self.invert(noise, threshold).square())
+
+    def visible_share(self, like: Tensor) -> Tensor:
+        r"""For each sample, the share :math:`\operatorname{tr}(P) / n` of image space that `project` keeps."""
+        probe = fixed_probe(like.shape, like)
+        return sample_mean(probe * self.project(probe))
+
+
+class WrappedPhysics(ThresholdedPhysics):
+    """A thresholded operator that measures with its own copy of another operator."""
+
+    def __init__(self, physics: LinearPhysics, img_size: tuple[int, ...] | None, threshold: float | None) -> None:
+        wrapped = physics.clone()
+        super().__init__(img_size, threshold, wrapped.noise_model)
+        self.wrapped = wrapped
+
+    def A(self, x: Tensor, **kwargs: Any) -> Measurement:
+        self.update_parameters(**kwargs)
+        return self.wrapped.A(x)
+
+    def A_adjoint(self, y: Measurement, **kwargs: Any) -> Tensor:
+        self.update_parameters(**kwargs)
+        return self.wrapped.A_adjoint(y)
+
+    def noise(self, x: Measurement, **kwargs: Any) -> Measurement:
+        # The wrapped operator knows where noise falls, for example only inside a mask.
+        self.wrapped.noise_model = self.noise_model
+        return self.wrapped.noise(x, **kwargs)
+
+    def update_parameters(self, **kwargs: Any) -> None:
+        if changes := {key: value for key, value in kwargs.items() if isinstance(value, Tensor)}:
+            self.wrapped.update_parameters(**changes)
+            self.factorise()
+
+    def factorise(self) -> None:
+        """Recompute whatever depends on the wrapped operator's parameters."""
+
+
+def checked_threshold(threshold: float) -> float:
+    require(0 <= threshold < 1, f"the threshold must be at least 0 and below 1, not {threshold}")
+    return threshold
+
+
+def inverse_power(power: Tensor, threshold: float, damping: float | Tensor) -> Tensor:
+    r"""Map squared singular values, batch first, to :math:`1 / (s^2 + d)` above the threshold and 0 elsewhere."""
+    numerical_rank = 1e-6 if power.dtype == torch.float32 else 1e-7
+    largest = power.amax(tuple(range(1, power.ndim)), keepdim=True)
+    kept = power > max(threshold, numerical_rank) ** 2 * largest
+    if isinstance(damping, Tensor):
+        damping = per_sample(damping, power)
+    return kept / torch.where(kept, power + damping, 1.0)
+
+
+def with_noise(physics: Any, noise_model: NoiseModel) -> Any:
+    """A shallow copy of ``physics`` with another noise model."""
+    twin = copy.copy(physics)
+    twin._modules = {**physics._modules, "noise_model": noise_model}
+    return twin
+
+
+def tensor_like(physics: torch.nn.Module) -> Tensor:
+    """An empty tensor with the device and precision that ``physics`` works in."""
+    members = getattr(physics, "physics_list", [physics])
+    buffers = [buffer for member in members for buffer in member.buffers() if buffer.is_floating_point()]
+    largest = max(buffers, key=Tensor.numel, default=torch.empty(0))
+    return largest.new_empty(0)

@@ -1,0 +1,148 @@
+"""Real borders: embed a measurement in a larger periodic one, so that Fourier methods apply without ringing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from deepinv.physics import Blur, Downsampling, Physics
+from scipy.fft import next_fast_len
+from torch import Tensor
+from torch.fft import irfft, irfft2, rfft, rfft2
+
+from gsure_plugins.physics.clipping import clip_levels
+from gsure_plugins.physics.fourier import ThresholdedDownsampling, laplacian
+from gsure_plugins.physics.noise import noise_std, typical_std
+from gsure_plugins.physics.tensors import agree, fixed_probe
+
+_MAX_MARGIN = 160
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A periodic problem, and where the wanted image lies in its solution."""
+
+    y: Tensor
+    physics: ThresholdedDownsampling
+    size: tuple[int, ...]
+    origin: tuple[int, int] = (0, 0)
+
+    def crop(self, x: Tensor) -> Tensor:
+        x = x.roll(self.origin, (2, 3)) if any(self.origin) else x
+        return x[..., : self.size[0], : self.size[1]]
+
+
+def embed(y: Tensor, physics: ThresholdedDownsampling, origin: tuple[int, int] = (0, 0)) -> Embedding:
+    """Surround one measurement with a margin: its conditional mean under a smooth prior, plus noise.
+
+    ``origin`` is the pixel of the wanted image at which the first sample is centred.
+    """
+    factor, size = physics.factor, physics.img_size[1:]
+    needed = [
+        max(measured + math.ceil(min(reach, _MAX_MARGIN) / factor) + 8, math.ceil(wanted / factor))
+        for measured, reach, wanted in zip(y.shape[2:], kernel_extent(physics.filter), size, strict=True)
+    ]
+    height, width = (2 * next_fast_len(math.ceil(n / 2), real=True) for n in needed)
+    periodic = physics.on_grid(height * factor, width * factor)
+
+    signal = 0.08 * float(y.var()) * periodic.gram(1 / laplacian(periodic.grid, y.device))
+    signal = signal[0, :, :height, : width // 2 + 1] / periodic.power[0, :, :1, :1].mean().clamp_min(1e-12)
+    noise = typical_std(y, physics) ** 2 + 1e-7 * float(y.var()) + 1e-30
+    fillers = [_MarginFiller(1 / (channel + noise), (height, width), y.shape[2:]) for channel in signal]
+    extended = torch.stack([fillers[index % len(fillers)](channel) for index, channel in enumerate(y[0])])[None]
+
+    extended = (extended + noise_std(extended, physics) * torch.randn_like(extended)).clamp(*clip_levels(y))
+    extended[..., : y.shape[2], : y.shape[3]] = y
+    return Embedding(extended, periodic, size, origin)
+
+
+def embed_padded(y: Tensor, physics: Physics, img_size: tuple[int, ...]) -> Embedding | None:
+    """Embed the measurement of a deepinv convolution that is not periodic. ``None`` for any other operator."""
+    if not isinstance(physics, Blur | Downsampling) or physics.filter is None or len(img_size) != 3:
+        return None
+    factor, taps = getattr(physics, "factor", 1), physics.filter.shape[2:]
+    if physics.padding == "circular" and not any(n % factor for n in img_size[1:]):
+        return None
+    periodic = ThresholdedDownsampling(img_size, physics.filter, factor, noise_model=physics.noise_model)
+    origin = ((taps[0] - 1) // 2, (taps[1] - 1) // 2) if physics.padding == "valid" else (0, 0)
+
+    # Subclasses measure in other ways, so compare on an image that is empty near its borders.
+    probe = torch.zeros(1, *img_size, dtype=y.dtype, device=y.device)
+    middle = probe[..., (img_size[1] - 1) // 2 :, (img_size[2] - 1) // 2 :][..., :2, :2]
+    middle.copy_(fixed_probe(middle.shape, y))
+    theirs, ours = physics.A(probe), periodic.A(probe.roll((-origin[0], -origin[1]), (2, 3)))
+    height, width = (min(pair) for pair in zip(theirs.shape[2:], ours.shape[2:], strict=True))
+    return embed(y, periodic, origin) if agree(ours[..., :height, :width], theirs[..., :height, :width]) else None
+
+
+def has_seam(y: Tensor) -> bool:
+    """Whether ``y`` jumps from one border to the opposite one far more than between the lines next to them."""
+    for axis in (2, 3):
+        if y.shape[axis] >= 4:
+            lines = y.index_select(axis, torch.tensor([y.shape[axis] - 2, y.shape[axis] - 1, 0, 1], device=y.device))
+            before, across, after = lines.diff(dim=axis).square().movedim(axis, 0).flatten(1).mean(1)
+            if across > 1.5 * (before + after):
+                return True
+    return False
+
+
+def kernel_extent(filter: Tensor) -> tuple[int, int]:
+    """The height and width of the centred box that holds 99% of a filter's weight."""
+    extents = []
+    for axis in (2, 3):
+        profile = filter.abs().movedim(axis, 0).flatten(1).sum(1)
+        distance, order = (torch.arange(len(profile), device=filter.device) - len(profile) // 2).abs().sort()
+        inside = int((profile[order].cumsum(0) < 0.99 * profile.sum()).sum())
+        extents.append(2 * int(distance[inside]) + 1)
+    return extents[0], extents[1]
+
+
+class _MarginFiller:
+    """Minimise a stationary Gaussian's energy over the margin, by conjugate gradients in float64.
+
+    The margin is a horizontal and a vertical strip. Each alone is solved exactly, which leaves only their
+    crossing to iterate on.
+    """
+
+    def __init__(self, precision: Tensor, grid: tuple[int, int], known: tuple[int, ...]) -> None:
+        self.precision, self.grid, (self.height, self.width) = precision, grid, known
+        stencil = irfft2(precision, s=grid)
+        self.solve_rows = _strip_solver(stencil, grid[0] - self.height)
+        self.solve_columns = _strip_solver(stencil.T, grid[1] - self.width)
+
+    def __call__(self, known: Tensor) -> Tensor:
+        mean = known.double().mean()
+        filled = F.pad(known.double() - mean, (0, self.grid[1] - self.width, 0, self.grid[0] - self.height))
+        residual = self._pull(filled).neg_()
+        direction = self._precondition(residual)
+        energy = torch.vdot(residual.flatten(), direction.flatten())
+        for _ in range(500):
+            if energy < 0.1:  # in units of one sample's noise variance
+                break
+            pull = self._pull(direction)
+            length = float(energy / torch.vdot(direction.flatten(), pull.flatten()))
+            filled.add_(direction, alpha=length)
+            step = self._precondition(residual.sub_(pull, alpha=length))
+            previous, energy = energy, torch.vdot(residual.flatten(), step.flatten())
+            direction = step.add_(direction, alpha=float(energy / previous))
+        return (filled + mean).to(known.dtype)
+
+    def _pull(self, image: Tensor) -> Tensor:
+        pull = irfft2(rfft2(image).mul_(self.precision), s=self.grid)
+        pull[: self.height, : self.width] = 0
+        return pull
+
+    def _precondition(self, residual: Tensor) -> Tensor:
+        step = torch.zeros_like(residual)
+        step[self.height :] = self.solve_rows(residual[self.height :])
+        step[:, self.width :] += self.solve_columns(residual[:, self.width :].T).T
+        return step
+
+
+def _strip_solver(stencil: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    """Invert the stencil on a strip of full width, where it is one small Toeplitz system for each frequency."""
+    lags = torch.arange(rows, device=stencil.device)
+    spectra = rfft(stencil[torch.arange(1 - rows, rows, device=stencil.device)]).T
+    inverse = torch.linalg.inv(spectra[:, lags[:, None] - lags + rows - 1])
+    return lambda strip: irfft((inverse @ rfft(strip).T[..., None])[..., 0].T, n=stencil.shape[1])

@@ -1,0 +1,56 @@
+"""Samples that a sensor or a file format cut off at the end of its range."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_PLATEAU = 9
+
+
+def clip_levels(y: Tensor) -> tuple[float, float]:
+    """The lowest and highest value if samples pile up there, or else ∓infinity.
+
+    Float and 12-bit data do not end at their type's limits, so only the pile-up tells.
+    """
+    low, high = (float(extreme) for extreme in y.aminmax())
+    if low == high:
+        return -math.inf, math.inf
+    above_low = y.masked_fill(y == low, math.inf).min()
+    below_high = y.masked_fill(y == high, -math.inf).max()
+
+    def piles_up(level: float, neighbour: Tensor) -> bool:
+        return bool((y == level).count_nonzero() > 2 * (y == neighbour).count_nonzero() + 8)
+
+    return low if piles_up(low, above_low) else -math.inf, high if piles_up(high, below_high) else math.inf
+
+
+def clipped_sides(y: Tensor) -> Tensor:
+    """-1 where ``y`` is clipped from below, 1 where from above, and 0 elsewhere.
+
+    Wide plateaus, such as a black frame, hold no noise to clip and are taken at face value.
+    """
+    sides = torch.zeros_like(y, dtype=torch.int8)
+    for side, level in zip((-1, 1), clip_levels(y), strict=True):
+        if math.isfinite(level):
+            clipped = y == level
+            sides.masked_fill_(clipped & ~_dilate(~_dilate(~clipped)), side)
+    return sides
+
+
+def declip(y: Tensor, sides: Tensor, expected: Tensor, std: Tensor) -> Tensor:
+    """Replace each clipped sample by its mean beyond the limit, given its noise-free value ``expected``."""
+    where = sides.nonzero(as_tuple=True)
+    side, mean, spread = sides[where], expected[where], std[where]
+    beyond = side * (mean - y[where]) / spread
+    mills_ratio = math.sqrt(2 / math.pi) / torch.special.erfcx(-beyond / math.sqrt(2))
+    return y.index_put(where, mean + side * spread * mills_ratio)
+
+
+def _dilate(mask: Tensor) -> Tensor:
+    for axis, padding in ((2, (0, 0, _PLATEAU // 2, _PLATEAU // 2)), (3, (_PLATEAU // 2, _PLATEAU // 2))):
+        padded, mask = F.pad(mask, padding), mask.clone()
+        for shift in range(_PLATEAU):
+            mask |= padded.narrow(axis, shift, mask.shape[axis])
+    return mask

@@ -1,0 +1,123 @@
+"""Point-spread functions: the parametric ones, and turning any spec or array into a usable filter."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gsure_plugins import plugins
+from gsure_plugins.errors import InputError, require
+
+MAX_KERNEL_SIZE = 2049
+_SUBPIXELS = 8
+
+
+def gaussian(std: float, scale: int = 1) -> np.ndarray:
+    profile = np.exp(-0.5 * (_taps(4 * std, scale) / std) ** 2)
+    return np.outer(profile, profile)
+
+
+def disk(radius: float, scale: int = 1) -> np.ndarray:
+    taps = _taps(radius, scale)
+    offsets = (np.arange(_SUBPIXELS) + 0.5) / _SUBPIXELS - 0.5
+    return sum(np.hypot(taps[:, None] + a, taps + b) <= radius for a in offsets for b in offsets) * np.ones(1)
+
+
+def box(size: float) -> np.ndarray:
+    require(1 <= size <= MAX_KERNEL_SIZE and size == int(size), f"a box's size must be 1, 2 … {MAX_KERNEL_SIZE}")
+    return np.ones((int(size), int(size)))
+
+
+def motion(length: float, degrees: float = 0.0, scale: int = 1) -> np.ndarray:
+    """A straight line, ``degrees`` anticlockwise from the horizontal."""
+    taps = _taps(length / 2 + 0.5, scale)
+    count = math.ceil(length * _SUBPIXELS)
+    along = ((np.arange(count) + 0.5) / count - 0.5) * max(length - 1, 0)
+    rows, columns = (
+        np.maximum(1 - np.abs(taps[:, None] - along * direction), 0)
+        for direction in (-math.sin(math.radians(degrees)), math.cos(math.radians(degrees)))
+    )
+    return rows @ columns.T
+
+
+def bicubic(scale: int = 1) -> np.ndarray:
+    t = np.abs(_taps(2 * scale, scale)) / scale
+    profile = np.where(t <= 1, (1.5 * t - 2.5) * t**2 + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2) * (t < 2)
+    return np.outer(profile, profile)
+
+
+def lanczos(scale: int = 1) -> np.ndarray:
+    profile = _lanczos(_taps(3 * scale, scale) / scale)
+    return np.outer(profile, profile)
+
+
+def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int, ...]) -> np.ndarray:
+    """Turn a spec, or an ``(h, w)`` or ``(h, w, C)`` array, into a ``(1 or C, h, w)`` filter of unit sum.
+
+    The filter is shifted so that decimation from pixel 0 samples the centres of the reduced pixels.
+    """
+    if kernel is None:
+        kernel = "bicubic" if scale > 1 else np.ones((1, 1))
+    array = np.atleast_2d(np.asarray(_from_spec(kernel, scale) if isinstance(kernel, str) else kernel))
+    require(array.dtype.kind in "biuf", f"the kernel must hold real numbers, not {array.dtype}")
+    require(array.ndim <= 3 and array.size, f"the kernel must be (h, w) or (h, w, channels), not {array.shape}")
+    require(max(array.shape) <= MAX_KERNEL_SIZE, f"the kernel is {array.shape}; the limit is {MAX_KERNEL_SIZE} a side")
+    array = np.moveaxis(np.atleast_3d(array), -1, 0).astype(np.float64)
+    if (array == array[:1]).all():
+        array = array[:1]
+    channels, height, width = img_size
+    require(np.isfinite(array).all(), "the kernel contains NaN or infinity")
+    require(array.any(), "the kernel is all zero")
+    require(
+        len(array) in (1, channels),
+        f"the kernel has {len(array)} channels and the image {channels}; a kernel is (h, w) or (h, w, channels)",
+    )
+    total = array.sum((1, 2), keepdims=True)
+    require((np.abs(total) > 1e-3 * np.abs(array).sum((1, 2), keepdims=True)).all(), "the kernel sums to zero")
+    array = _trim(array / total)
+    require(
+        array.shape[1] <= height and array.shape[2] <= width,
+        f"the {array.shape[1]}×{array.shape[2]} kernel is larger than the {height}×{width} image",
+    )
+    return array if scale == 1 else _centre(array, scale)
+
+
+def _from_spec(spec: str, scale: int) -> ArrayLike:
+    name, _, tail = spec.rpartition(":")
+    try:
+        numbers = [float(number) for number in tail.split(",")] if name else []
+    except ValueError:
+        if not any(entry.qualified_name == spec for entry in plugins.entries("kernel")):
+            raise InputError(f"kernel {spec!r}: expected NAME or NAME:NUMBER[,NUMBER]") from None
+        name, numbers = spec, []
+    require(all(map(math.isfinite, numbers)), f"kernel {spec!r}: its numbers must be finite")
+    return plugins.build("kernel", name or spec, *numbers, offered={"scale": scale})
+
+
+def _taps(radius: float, scale: int) -> np.ndarray:
+    """Positions around a reduced pixel's centre, which lies between sharp pixels when the scale is even."""
+    require(radius > 0, "a kernel's size must be positive")
+    require(radius < MAX_KERNEL_SIZE // 2, f"the kernel is wider than the limit of {MAX_KERNEL_SIZE} pixels")
+    count = 2 * math.ceil(radius) + scale % 2
+    return np.arange(count) - (count - 1) / 2
+
+
+def _lanczos(t: np.ndarray) -> np.ndarray:
+    return np.sinc(t) * np.sinc(t / 3) * (np.abs(t) < 3)
+
+
+def _trim(kernel: np.ndarray) -> np.ndarray:
+    """Cut empty rows and columns, equally from opposite sides so that the centre stays."""
+    for axis in (1, 2):
+        used = np.flatnonzero((np.abs(kernel) > 1e-12).any((0, 3 - axis)))
+        cut = min(used[0], kernel.shape[axis] - 1 - used[-1])
+        kernel = kernel.take(range(cut, kernel.shape[axis] - cut), axis)
+    return kernel
+
+
+def _centre(kernel: np.ndarray, scale: int) -> np.ndarray:
+    half_pixel = _lanczos(np.arange(6) - 2.5)
+    for axis in (1, 2):
+        if (kernel.shape[axis] + scale) % 2:
+            kernel = np.apply_along_axis(np.convolve, axis, kernel, half_pixel / half_pixel.sum())
+    return np.pad(kernel, ((0, 0), (0, scale - 2), (0, scale - 2)))

@@ -1,0 +1,85 @@
+"""Split a deepinv batch into clean single-image problems."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from deepinv.physics import (
+    GaussianNoise,
+    LinearPhysics,
+    Physics,
+    PoissonGaussianNoise,
+    PoissonNoise,
+    StackedPhysics,
+)
+from deepinv.utils import TensorList
+from torch import Tensor
+
+from gsure_plugins.errors import require
+from gsure_plugins.physics.convert import batched_buffers, require_linear
+from gsure_plugins.physics.noise import Level, SensorNoise, noise_std, sensor_noise
+from gsure_plugins.physics.tensors import Measurement, each, flatten, parts
+
+
+def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Iterator[tuple[Tensor, Physics]]:
+    """Each float32 measurement in the batch, with a private operator that has only its parameters and noise."""
+    require_linear(physics)
+    require(all(part.is_floating_point() for part in parts(y)), "the measurement must be a real, floating-point tensor")
+    require(flatten(y).isfinite().all(), "the measurement contains NaN or infinity")
+    batch = len(parts(y)[0])
+    for index in range(batch):
+        own = physics.clone()
+        if sigma is not None:
+            own.noise_model = SensorNoise(sigma)
+        for member in getattr(own, "physics_list", []):
+            member.to(parts(y)[0].device)
+        _narrow(own, index, batch)
+        sample = each(lambda part, index=index: part[index : index + 1].detach().float().clone(), y)
+        if isinstance(sample, TensorList):
+            own = _Concatenated(own, sample, None if sigma is None else own.noise_model.sigma)
+            sample = flatten(sample) * own.weights
+        elif isinstance(own.noise_model, GaussianNoise | PoissonNoise | PoissonGaussianNoise):
+            own.noise_model = sensor_noise(own.noise_model, sample)
+        yield sample, own.to(sample.device)
+
+
+def _narrow(physics: Physics, index: int, batch: int) -> None:
+    members = [physics, *getattr(getattr(physics, "wrapped", physics), "physics_list", [])]
+    levels = {
+        (member.noise_model, name): (member.noise_model, name, buffer)
+        for member in members
+        for name, buffer in member.noise_model.named_buffers()
+        if buffer.is_floating_point() and buffer.ndim and len(buffer) > 1
+    }
+    for module, name, buffer in [*batched_buffers(physics), *levels.values()]:
+        require(len(buffer) == batch, f"there are {len(buffer)} values of {name} for a batch of {batch}")
+        setattr(module, name, buffer[index : index + 1])
+    for module in {module for member in members for module in member.modules()}:
+        # Unlike `.float()`, this leaves complex buffers complex.
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            if buffer.dtype in (torch.float64, torch.complex128):
+                setattr(module, name, buffer.to(torch.complex64 if buffer.is_complex() else torch.float32))
+    if batch > 1 and getattr(physics, "batch", 1) > 1:
+        physics.batch = 1
+        physics.factorise()
+
+
+class _Concatenated(LinearPhysics):
+    """Stacked physics with one flat measurement, weighted so that all parts have the same noise level."""
+
+    weights: Tensor
+
+    def __init__(self, stacked: StackedPhysics, y: TensorList, sigma: Level | None) -> None:
+        std = flatten(each(lambda part: part.square().mean().sqrt().expand_as(part), noise_std(y, stacked, sigma)))
+        level = std.max()
+        super().__init__(noise_model=SensorNoise(level))
+        self.stacked, self.shapes = stacked, [part.shape[1:] for part in y]
+        self.register_buffer("weights", level / std.clamp_min(level / 100) if level > 0 else torch.ones_like(std))
+
+    def A(self, x: Tensor, **kwargs: Any) -> Tensor:
+        return flatten(self.stacked.A(x)) * self.weights
+
+    def A_adjoint(self, y: Tensor, **kwargs: Any) -> Tensor:
+        pieces = (y * self.weights).split([shape.numel() for shape in self.shapes], 1)
+        unflattened = [piece.unflatten(1, shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+        return self.stacked.A_adjoint(TensorList(unflattened))

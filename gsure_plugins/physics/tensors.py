@@ -1,0 +1,64 @@
+"""Small tensor helpers that also serve the ``TensorList`` measurements of stacked physics."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from deepinv.utils import TensorList
+from torch import Tensor
+
+Measurement = Any  # a Tensor or a TensorList
+
+
+def parts(y: Measurement) -> list[Tensor]:
+    return list(y.x) if isinstance(y, TensorList) else [y]
+
+
+def each(function: Callable[..., Tensor], *ys: Measurement) -> Measurement:
+    """Apply ``function`` to tensors, or part by part to tensor lists."""
+    if isinstance(ys[0], TensorList):
+        return TensorList([function(*group) for group in zip(*map(parts, ys), strict=True)])
+    return function(*ys)
+
+
+def flatten(y: Measurement) -> Tensor:
+    return torch.cat([part.flatten(1) for part in parts(y)], 1)
+
+
+def sample_mean(x: Tensor) -> Tensor:
+    return x.flatten(1).mean(1)
+
+
+def per_sample(value: float | Sequence[float] | Tensor, like: Tensor) -> Tensor:
+    """Shape one value, or one for each sample, to broadcast against ``like``."""
+    tensor = torch.as_tensor(value, dtype=like.real.dtype, device=like.device)
+    return tensor[(...,) + (None,) * (like.ndim - tensor.ndim)]
+
+
+def fixed_probe(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Random signs that are the same on every call and leave the global random state alone."""
+    signs = torch.randint(2, tuple(shape), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return signs.to(like.device, like.dtype)
+
+
+def agree(a: Measurement, b: Measurement, tolerance: float = 2e-3) -> bool:
+    """Whether two measurements have one shape and differ by at most ``tolerance``, relatively.
+
+    The default allows for convolutions in TF32.
+    """
+    if [part.shape for part in parts(a)] != [part.shape for part in parts(b)]:
+        return False
+    return bool((flatten(a) - flatten(b)).norm() <= tolerance * flatten(b).norm())
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch inside the block, and restore the caller's random state after it."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
