@@ -70,7 +70,9 @@ class Fit:
             inputs = update.inputs()
             values = self._evaluate([loss for _, loss in update.losses], inputs)
             total = sum(weight * value for (weight, _), value in zip(update.losses, values, strict=True))
-            weights = [w for optimizer in update.optimizers for group in optimizer.param_groups for w in group["params"]]
+            weights = [
+                w for optimizer in update.optimizers for group in optimizer.param_groups for w in group["params"]
+            ]
             for weight in weights:
                 weight.grad = None
             torch.autograd.backward(total, inputs=weights)  # type: ignore[arg-type]
@@ -92,7 +94,9 @@ class Fit:
                 self.first_loss = float(self.loss)
             if step % every == 0 or step == steps:
                 # With a keeper, steps see the same data, so ending far above the start is divergence too.
-                ended_worse = step == steps and self.keeper and float(self.loss) > self.first_loss + abs(self.first_loss)
+                ended_worse = (
+                    step == steps and self.keeper and float(self.loss) > self.first_loss + abs(self.first_loss)
+                )
                 self.diverged = bool(ended_worse) or not math.isfinite(self.loss)
                 if self.diverged:
                     return
@@ -121,7 +125,9 @@ class Fit:
         if queries:
             answers = self.model(torch.cat([query.y for query in queries.values()]), inputs["physics"])
             answers = answers.split([len(query.y) for query in queries.values()])
-            values = {index: query.score(answer) for (index, query), answer in zip(queries.items(), answers, strict=True)}
+            values = {
+                index: query.score(answer) for (index, query), answer in zip(queries.items(), answers, strict=True)
+            }
         return [
             (values[index] if index in values else loss(x=None, model=self.model, epoch=0, **inputs)).mean()
             for index, loss in enumerate(losses)

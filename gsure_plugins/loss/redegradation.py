@@ -34,7 +34,9 @@ class RedegradationLoss(QueryLoss):
         size = physics.img_size[1:] if isinstance(physics, ThresholdedPhysics) else x_net.shape[2:]
         truth = self._transformed(x_net.detach(), *size)
         degraded = add_noise(physics.A(truth), physics, self.sigma)
-        return Query(degraded, lambda restored: (restored - truth).square().reshape(self.copies, len(x_net), -1).mean((0, 2)))
+        return Query(
+            degraded, lambda restored: (restored - truth).square().reshape(self.copies, len(x_net), -1).mean((0, 2))
+        )
 
     def _transformed(self, x: Tensor, height: int, width: int) -> Tensor:
         x = x.expand(self.copies, *x.shape).flatten(0, 1)

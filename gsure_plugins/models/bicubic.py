@@ -16,6 +16,8 @@ class Bicubic(Method):
 
 
 def enlarge(y: Tensor, physics: ThresholdedPhysics) -> Tensor:
-    require(isinstance(physics, ThresholdedDownsampling), "this method needs a blur, downsampling or denoising operator")
+    require(
+        isinstance(physics, ThresholdedDownsampling), "this method needs a blur, downsampling or denoising operator"
+    )
     # Only the antialiased variant uses Pillow's kernel.
     return F.interpolate(y, physics.img_size[1:], mode="bicubic", antialias=True)

@@ -63,7 +63,7 @@ class SelfTrainedGSURE(Method):
         self.backbone, self.precision = backbone, precision
 
     def needs_margin(self, y: Tensor, physics: ThresholdedDownsampling) -> bool:
-        return super().needs_margin(y, physics) or has_seam(y)
+        return super().needs_margin(y, physics) or has_seam(y, physics)
 
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         is_convolution = isinstance(physics, ThresholdedDownsampling)

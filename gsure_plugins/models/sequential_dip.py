@@ -33,6 +33,8 @@ class SequentialDIP(Method):
         identity = ThresholdedBlur(y.shape[1:], y.new_ones(1, 1), noise_model=physics.noise_model)
         denoised = self.denoiser.solve_one(y, identity, lambda progress: observer(Progress(progress.step, total)))
         outcome = self.restorer.solve_one(
-            denoised.image, physics, lambda progress: observer(replace(progress, step=first + progress.step, steps=total))
+            denoised.image,
+            physics,
+            lambda progress: observer(replace(progress, step=first + progress.step, steps=total)),
         )
         return replace(outcome, warnings=denoised.warnings + outcome.warnings)

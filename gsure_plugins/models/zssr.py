@@ -38,7 +38,9 @@ class ZSSR(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         outcome = Outcome(enlarge(y, physics))
         assert isinstance(physics, ThresholdedDownsampling)
-        network = _convolutions(y.shape[1]) if self.backbone is None else Backbone(self.backbone, typical_std(y, physics))
+        network = (
+            _convolutions(y.shape[1]) if self.backbone is None else Backbone(self.backbone, typical_std(y, physics))
+        )
         model = _OnEnlargement(Tuned(network, self.precision, y.device), residual=self.backbone is None)
         crop = physics.on_grid(*(max(min(n, _CROP) // physics.factor, 1) * physics.factor for n in y.shape[2:]))
         update = Update(

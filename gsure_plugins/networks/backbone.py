@@ -1,9 +1,9 @@
 """Fit a private copy of a user's network in place of ours."""
 
-import copy
-
 from deepinv.models import Denoiser
 from torch import Tensor, nn
+
+from gsure_plugins.physics.tensors import private_copy
 
 
 class Backbone(nn.Module):
@@ -18,7 +18,7 @@ class Backbone(nn.Module):
 
 
 def trainable_copy(network: nn.Module) -> nn.Module:
-    network = copy.deepcopy(network).float().requires_grad_().train()
+    network = private_copy(network).float().requires_grad_().train()
     for module in network.modules():
         # A finite difference needs both of its passes to compute the same function.
         if isinstance(module, nn.modules.dropout._DropoutNd):

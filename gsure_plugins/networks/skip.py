@@ -41,7 +41,9 @@ class SkipNet(nn.Module):
         for above, width, below, skip in scales:
             self.bypasses.append(unit(above, skip, 1) if skip else None)  # type: ignore[arg-type]
             self.encoders.append(nn.Sequential(unit(above, width, 3, stride=2), unit(width, width, 3)))
-            self.decoders.append(nn.Sequential(_norm(below + skip), unit(below + skip, width, 3), unit(width, width, 1)))
+            self.decoders.append(
+                nn.Sequential(_norm(below + skip), unit(below + skip, width, 3), unit(width, width, 1))
+            )
         self.last = nn.Conv2d(widths[0], out_channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class SmallUNet(nn.Module):
 
         self.unshuffle, self.period = unshuffle, unshuffle * 2 ** (levels - 1)
         self.outputs = out_channels * unshuffle**2
-        self.head = nn.Conv2d(in_channels * unshuffle**2, width, 1)
+        self.head = nn.Conv2d(in_channels, width, unshuffle, unshuffle)
         self.encoders, self.decoders = (nn.ModuleList(stage() for _ in range(levels - 1)) for _ in range(2))
         self.downs = nn.ModuleList(nn.Conv2d(width, width, 2, 2) for _ in range(levels - 1))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(width, width, 2, 2) for _ in range(levels - 1))
@@ -45,7 +45,7 @@ class SmallUNet(nn.Module):
         height, width = x.shape[2:]
         if height % self.period or width % self.period:
             x = F.pad(x, (0, -width % self.period, 0, -height % self.period))
-        x = self.head(F.pixel_unshuffle(x, self.unshuffle) if self.unshuffle > 1 else x)
+        x = self.head(x)
         skipped = []
         for encoder, down in zip(self.encoders, self.downs, strict=True):
             skipped.append(encoder(x))

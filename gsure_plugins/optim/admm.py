@@ -14,6 +14,7 @@ from gsure_plugins.fitting import Method, Observer, Outcome, Progress
 from gsure_plugins.optim.fidelity import NetworkFidelity
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.physics.noise import Level, typical_std
+from gsure_plugins.physics.tensors import private_copy
 
 _FIRST_STRENGTH = 49 / 255
 _LEAST_NOISE = 0.5 / 255
@@ -57,7 +58,7 @@ class PnPADMM(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         beta, rho = self._weights(max(typical_std(y, physics), _LEAST_NOISE))
         # Some denoisers remember their last call, and all may live on another device.
-        denoiser, count = copy.deepcopy(self.denoiser), itertools.count(1)
+        denoiser, count = private_copy(self.denoiser), itertools.count(1)
         if isinstance(denoiser, torch.nn.Module):
             denoiser.to(y.device).eval()
 

@@ -1,5 +1,6 @@
 """A warm-started network fit as the data step of ``deepinv.optim.ADMM``."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -41,7 +42,7 @@ class NetworkFidelity(DataFidelity):
     def prox(self, x: Tensor, y: Measurement, physics: Physics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
         r"""Approximately minimise :math:`\gamma n L(\theta) + \tfrac12 \|f_\theta - x\|^2`, and return the output."""
         with torch.inference_mode(False), torch.enable_grad():
-            problem = each(torch.clone, y), physics.clone().A(fixed_probe(x.shape, x))
+            problem = each(torch.clone, y), copy.deepcopy(physics).A(fixed_probe(x.shape, x))
             if self.problem is None or not all(agree(*pair, 1e-7) for pair in zip(problem, self.problem, strict=True)):
                 self.fits = [self._prepare(*sample) for sample in single_samples(y, physics, self.method.sigma)]
                 self.problem = problem

@@ -71,7 +71,7 @@ class WrappedPhysics(ThresholdedPhysics):
     """A thresholded operator that measures with its own copy of another operator."""
 
     def __init__(self, physics: LinearPhysics, img_size: tuple[int, ...] | None, threshold: float | None) -> None:
-        wrapped = physics.clone()
+        wrapped = copy.deepcopy(physics)
         super().__init__(img_size, threshold, wrapped.noise_model)
         self.wrapped = wrapped
 
@@ -110,13 +110,6 @@ def inverse_power(power: Tensor, threshold: float, damping: float | Tensor) -> T
     if isinstance(damping, Tensor):
         damping = per_sample(damping, power)
     return kept / torch.where(kept, power + damping, 1.0)
-
-
-def with_noise(physics: Any, noise_model: NoiseModel) -> Any:
-    """A shallow copy of ``physics`` with another noise model."""
-    twin = copy.copy(physics)
-    twin._modules = {**physics._modules, "noise_model": noise_model}
-    return twin
 
 
 def tensor_like(physics: torch.nn.Module) -> Tensor:

@@ -76,15 +76,28 @@ def embed_padded(y: Tensor, physics: Physics, img_size: tuple[int, ...]) -> Embe
     return embed(y, periodic, origin) if agree(ours[..., :height, :width], theirs[..., :height, :width]) else None
 
 
-def has_seam(y: Tensor) -> bool:
-    """Whether ``y`` jumps from one border to the opposite one far more than between the lines next to them."""
-    for axis in (2, 3):
-        if y.shape[axis] >= 4:
-            lines = y.index_select(axis, torch.tensor([y.shape[axis] - 2, y.shape[axis] - 1, 0, 1], device=y.device))
-            before, across, after = lines.diff(dim=axis).square().movedim(axis, 0).flatten(1).mean(1)
-            if across > 1.5 * (before + after):
-                return True
-    return False
+def measure_with_real_borders(x: Tensor, physics: ThresholdedDownsampling) -> Tensor:
+    """``A x`` for an image that is mirrored beyond its borders, and not wrapped."""
+    factor = physics.factor
+    margin = math.ceil(max(physics.filter.shape[2:]) / 2 / factor)
+    for axis, size in zip((2, 3), physics.grid, strict=True):
+        position = torch.arange(-margin * factor, size + margin * factor, device=x.device) % (2 * x.shape[axis])
+        x = x.index_select(axis, torch.minimum(position, 2 * x.shape[axis] - 1 - position))
+    return physics.on_grid(*x.shape[2:]).A(x)[..., margin:-margin, margin:-margin]
+
+
+def has_seam(y: Tensor, physics: ThresholdedDownsampling) -> bool:
+    """Whether ``y`` jumps from one border to the opposite one more abruptly than the periodic operator allows."""
+
+    def smoothness(image: Tensor, axis: int) -> float:
+        lines = image.index_select(axis, torch.arange(-2, 2, device=y.device) % image.shape[axis])
+        before, across, after = lines.diff(dim=axis).square().movedim(axis, 0).flatten(1).mean(1)
+        return float((before + after) / across)
+
+    side = (max(kernel_extent(physics.filter)) + 64) * physics.factor
+    ramp = torch.linspace(0, 1, side, device=y.device)
+    sharpest = physics.on_grid(side, side).A((ramp[:, None] + ramp).expand(1, y.shape[1], -1, -1))
+    return any(smoothness(y, axis) < min(smoothness(sharpest, axis), 2) / 3 for axis in (2, 3))
 
 
 def kernel_extent(filter: Tensor) -> tuple[int, int]:

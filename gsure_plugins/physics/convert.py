@@ -1,5 +1,6 @@
 """Give any linear deepinv operator a thresholded pseudo-inverse."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ def thresholded(
     """
     if isinstance(physics, ThresholdedPhysics):
         if threshold is not None and threshold != physics.threshold:
-            physics = physics.clone()
+            physics = copy.deepcopy(physics)
             physics.threshold = checked_threshold(threshold)
         return physics
     require_linear(physics)

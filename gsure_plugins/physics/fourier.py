@@ -148,7 +148,9 @@ class ThresholdedDownsampling(ThresholdedPhysics):
             return self._spectra
         with torch.inference_mode(False):
             dtype = self.filter.dtype
-            spectra = _Spectra(self.filter, version, self._exact_transfer().to(dtype.to_complex()), self.gram().to(dtype))
+            spectra = _Spectra(
+                self.filter, version, self._exact_transfer().to(dtype.to_complex()), self.gram().to(dtype)
+            )
         self._spectra = None if self.filter.requires_grad else spectra
         return spectra
 

@@ -49,6 +49,12 @@ class SensorNoise(NoiseModel):
     def forward(self, x: Tensor, **kwargs: Any) -> Tensor:
         return x + self.std(x) * torch.randn_like(x)
 
+    def describe(self) -> dict[str, Any]:
+        """The name and parameters of a model for one image."""
+        if not self.signal_dependent:
+            return {"model": "gaussian", "sigma": float(self.sigma)}
+        return {"model": "poisson-gaussian", **{name: float(value) for name, value in self.named_buffers()}}
+
     def rescaled(self, offset: float, scale: float, floor: float = 0.0) -> "SensorNoise":
         """The noise on ``(y - offset) / scale``, with σ at least ``floor``."""
         return SensorNoise((self.sigma / scale).clamp_min(floor), self.gain / scale, (self.dark - offset) / scale)

@@ -1,5 +1,6 @@
 """Split a deepinv batch into clean single-image problems."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
     require(flatten(y).isfinite().all(), "the measurement contains NaN or infinity")
     batch = len(parts(y)[0])
     for index in range(batch):
-        own = physics.clone()
+        own = copy.deepcopy(physics)
         if sigma is not None:
             own.noise_model = SensorNoise(sigma)
         for member in getattr(own, "physics_list", []):

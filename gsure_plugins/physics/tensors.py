@@ -1,14 +1,17 @@
 """Small tensor helpers that also serve the ``TensorList`` measurements of stacked physics."""
 
+import copy
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from deepinv.utils import TensorList
 from torch import Tensor
 
 Measurement = Any  # a Tensor or a TensorList
+_T = TypeVar("_T")
 
 
 def parts(y: Measurement) -> list[Tensor]:
@@ -50,6 +53,11 @@ def agree(a: Measurement, b: Measurement, tolerance: float = 2e-3) -> bool:
     if [part.shape for part in parts(a)] != [part.shape for part in parts(b)]:
         return False
     return bool((flatten(a) - flatten(b)).norm() <= tolerance * flatten(b).norm())
+
+
+def private_copy(model: _T) -> _T:
+    """A deep copy, also of objects that hold an imported module, as deepinv's BM3D does."""
+    return copy.deepcopy(model, {id(module): module for module in list(sys.modules.values())})
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
 import pluggy
@@ -55,6 +57,26 @@ def unregister(kind: str, name: str) -> None:
 def entries(kind: str | None = None) -> list[Entry]:
     """List everything registered, or one kind of it, without importing any target."""
     return [entry for entry in (*_installed(), *_runtime.values()) if kind in (None, entry.kind)]
+
+
+def listing(check: bool = False) -> list[dict[str, Any]]:
+    """A row for each entry. Targets are imported only with ``check``; otherwise their package is just looked for."""
+    rows = []
+    for entry in sorted(entries(), key=lambda entry: entry.kind):
+        error, record = entry.error, entry.record
+        if record is not None:
+            try:
+                if entry.kind != "rule" and find(entry.kind, entry.name) is not entry:
+                    raise PluginError(f"a built-in has this name; use {entry.qualified_name}")
+                if check:
+                    resolve(record.target, entry)
+                elif isinstance(record.target, str) and not find_spec(package := re.split("[.:]", record.target)[0]):
+                    raise PluginError(f"no module named {package!r}")
+            except ValueError as problem:
+                error = str(problem)
+        origin = {"kind": entry.kind, "name": entry.name, "distribution": entry.distribution}
+        rows.append(origin | {"summary": record.summary if record else "", "error": error})
+    return rows
 
 
 def find(kind: str, name: str) -> Entry:

@@ -1,0 +1,84 @@
+"""Users' arrays: their limits, layouts and units, and the tensors that the methods want."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from gsure_plugins.errors import require
+
+MIN_SIDE, MAX_PIXELS, MAX_SAMPLES, MAX_CHANNELS, MAX_SCALE = 4, 150_000_000, 450_000_000, 256, 16
+
+
+def check_size(height: int, width: int, channels: int, scale: int = 1) -> None:
+    require(
+        isinstance(scale, int | np.integer) and 1 <= scale <= MAX_SCALE,
+        f"scale must be 1, 2 … {MAX_SCALE}, not {scale}",
+    )
+    pixels = height * width * scale**2
+    require(
+        pixels <= MAX_PIXELS and pixels * channels <= MAX_SAMPLES,
+        f"{height * scale}×{width * scale}×{channels} is too large: the limits are {MAX_PIXELS // 10**6} million pixels "
+        f"and {MAX_SAMPLES // 10**6} million samples",
+    )
+
+
+def checked_image(image: ArrayLike, scale: int) -> np.ndarray:
+    array = np.asarray(image)
+    require(array.dtype.kind in "biuf", f"the image must be an array of real numbers, not of {array.dtype}")
+    require(array.ndim in (2, 3), f"the image must be (H, W) or (H, W, C), not {array.shape}")
+    height, width, channels = np.atleast_3d(array).shape
+    require(
+        min(height, width) >= MIN_SIDE and 1 <= channels <= MAX_CHANNELS,
+        f"the image must be (H, W) or (H, W, C), with sides of at least {MIN_SIDE} and at most {MAX_CHANNELS} "
+        f"channels, not {array.shape}",
+    )
+    check_size(height, width, channels, scale)
+    require(np.isfinite(array).all(), "the image contains NaN or infinity")
+    return array
+
+
+def full_range(dtype: np.dtype) -> int:
+    """The stored value that stands for 1."""
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def to_float(array: np.ndarray) -> np.ndarray:
+    return np.divide(array, full_range(array.dtype), dtype=np.float64 if array.itemsize > 4 else np.float32)
+
+
+def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)[None].to(device, torch.float32).contiguous()
+
+
+def to_array(tensor: Tensor, like: np.ndarray) -> np.ndarray:
+    """Channels last in ``like``'s precision, and without a channel axis if neither needs one."""
+    array = tensor[0].permute(1, 2, 0).cpu().numpy().astype(like.dtype, order="C")
+    return array[..., 0] if like.ndim == 2 and array.shape[2] == 1 else array
+
+
+@dataclass(frozen=True)
+class Units:
+    """``(value - offset) / scale`` lies in about 0–1, which networks with a sigmoid and denoisers assume."""
+
+    offset: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, values: np.ndarray, shift: bool) -> "Units":
+        """Leave an image that fills a fair part of 0–1 as it is. Only with ``shift`` may the offset differ from 0."""
+        low, high = float(values.min()), float(values.max())
+        if max(-low, high) < 3:
+            # Averaging keeps noise from counting as range.
+            smooth = F.avg_pool2d(to_tensor(values, torch.device("cpu")), 4, ceil_mode=True)
+            if smooth.min() > -0.1 and smooth.max() < 1.1 and high - low > 0.25:
+                return cls()
+        if not shift or low == high:
+            return cls(0.0, max(-low, high) or 1.0)
+        scale = (high - low) / 0.8
+        require(math.isfinite(scale), "the image's values are too large")
+        return cls(low - 0.1 * scale, scale)

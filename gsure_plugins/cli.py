@@ -1,0 +1,266 @@
+"""The ``gsure`` command: parse, call, print. Whatever needs torch is imported only when a command runs."""
+
+import ast
+import json
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gsure_plugins import __version__
+from gsure_plugins.errors import GsureError, InputError, require
+from gsure_plugins.plugins import registry
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Kernel = Annotated[
+    str | None,
+    Option(
+        metavar="FILE|SPEC",
+        help="A point-spread function's file, or gaussian:STD, disk:RADIUS, box:SIZE, motion:LENGTH,DEGREES, "
+        "bicubic, lanczos or a plugin's.",
+    ),
+]
+Scale = Annotated[
+    int, Option(metavar="N", help="The ratio of the sharp size to the measured. Alone, it means bicubic.")
+]
+Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
+Effort = Annotated[str, Option(metavar="quick|standard|best", help="How long the default method trains.")]
+Device = Annotated[str | None, Option(metavar="cpu|cuda|cuda:N", help="By default, a GPU if there is one.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
+Operator = Annotated[str | None, Option(metavar="NAME", help="A registered operator in place of the convolution.")]
+Denoiser = Annotated[str | None, Option(metavar="NAME", help="A registered denoiser, for the plug-and-play methods.")]
+Loss = Annotated[str | None, Option(metavar="NAME", help="A registered loss, for dip and p-gsure.")]
+MethodOptions = Annotated[list[str] | None, Option("--option", metavar="KEY=VALUE", help="For the method; repeatable.")]
+OperatorOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the operator; repeatable.")]
+DenoiserOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the denoiser; repeatable.")]
+_SIGMA = "The noise's standard deviation, as a fraction of the file's full range, such as 0.02 or 25/255."
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context, version: Annotated[bool, Option("--version", help="Show the version.")] = False
+) -> None:
+    """Restore one blurred, noisy or low-resolution image from that image alone."""
+    if context.invoked_subcommand is None:
+        print(__version__ if version else context.get_help())
+
+
+@app.command()
+def restore(
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="PNG, TIFF, JPEG or NPY files, or folders of them.")
+    ],
+    output: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file, or a folder for several inputs.")],
+    kernel: Kernel = None,
+    scale: Scale = 1,
+    sigma: Annotated[str | None, Option(metavar="S", help=f"{_SIGMA} By default the noise is estimated.")] = None,
+    method: Annotated[str, Option(metavar="NAME", help="See `gsure plugins`.")] = "self-trained",
+    effort: Effort = "standard",
+    seed: Seed = 0,
+    device: Device = None,
+    report: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result and its checks.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
+    overwrite: Overwrite = False,
+    option: MethodOptions = None,
+    operator: Operator = None,
+    operator_option: OperatorOptions = None,
+    denoiser: Denoiser = None,
+    denoiser_option: DenoiserOptions = None,
+    loss: Loss = None,
+) -> None:
+    """Deblur, enlarge or denoise image files."""
+    settings = {
+        "kernel": kernel,
+        "scale": scale,
+        "sigma": _level(sigma),
+        "method": method,
+        "effort": effort,
+        "seed": seed,
+        "device": device,
+        "options": _keywords(option),
+        "operator": operator,
+        "operator_options": _keywords(operator_option),
+        "denoiser": denoiser,
+        "denoiser_options": _keywords(denoiser_option),
+        "loss": loss,
+    }
+    for kind, name in (("method", method), ("operator", operator), ("denoiser", denoiser), ("loss", loss)):
+        if name is not None:
+            registry.find(kind, name)
+    require(any(path.exists() for path in inputs), f"{inputs[0]}: no such file")
+    from gsure_plugins import jobs
+
+    batch = jobs.Batch(jobs.plan(inputs, output, report, kernel), settings, overwrite)
+    failures = 0
+    with _progress_bar() as watch:
+        for record in batch.run(lambda job: watch(job.source.name)):
+            failures += record["status"] == "failed"
+            _report(record, as_json)
+    if failures:
+        raise typer.Exit(2 if failures == len(batch.jobs) else 1)
+
+
+@app.command()
+def degrade(
+    source: Annotated[Path, Argument(metavar="INPUT")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE")],
+    kernel: Kernel = None,
+    scale: Scale = 1,
+    sigma: Annotated[str, Option(metavar="S", help=_SIGMA)] = "0",
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    operator: Operator = None,
+    operator_option: OperatorOptions = None,
+) -> None:
+    """Blur, reduce and add noise to an image file, as `restore` assumes."""
+    settings = {"sigma": _level(sigma), "operator": operator, "operator_options": _keywords(operator_option)}
+    require(source.is_file(), f"{source}: no such file")
+    from gsure_plugins import jobs
+
+    jobs.degrade_file(source, output, overwrite, kernel=kernel, scale=scale, seed=seed, **settings)
+
+
+@app.command("plugins")
+def list_plugins(
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    check: Annotated[bool, Option("--check", help="Also import every target, which takes seconds.")] = False,
+) -> None:
+    """List the operators, kernels, rules, losses, denoisers and methods, and any plugin that failed to load."""
+    rows = registry.listing(check)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    columns = ("kind", "name", "distribution")
+    widths = [max(len(row[column]) for row in rows) for column in columns]
+    for row in rows:
+        cells = [row[column].ljust(width) for column, width in zip(columns, widths, strict=True)]
+        print(*cells, _one_line(f"ERROR {row['error']}" if row["error"] else row["summary"]), sep="  ")
+
+
+@app.command()
+def benchmark(
+    data: Annotated[Path, Option(metavar="DIR", help="Holds set5/, set14/ and noisy_sr/, or any folder of images.")],
+    preset: Annotated[list[str] | None, Option(metavar="NAME", help="A scenario or group; default reference.")] = None,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Such as dip, self-trained@quick or peers.")
+    ] = None,
+    dataset: Annotated[str, Option("--set", metavar="NAME", help="The folder of images within DIR.")] = "set5",
+    image: Annotated[list[str] | None, Option(metavar="NAME", help="Only these images.")] = None,
+    crop: Annotated[int | None, Option(metavar="N", help="Only each image's central N×N pixels.")] = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.json", help="Resumed if it exists.")] = Path(
+        "benchmark.json"
+    ),
+    plots: Annotated[Path | None, Option(metavar="DIR", help="Also draw the curves and quality against time.")] = None,
+    effort: Effort = "standard",
+    seed: Seed = 0,
+    device: Device = None,
+    option: MethodOptions = None,
+    kernel: Kernel = None,
+    scale: Scale = 1,
+    sigma: Annotated[str | None, Option(metavar="S", help="Defines a scenario of your own, with --kernel.")] = None,
+    operator: Operator = None,
+    operator_option: OperatorOptions = None,
+    denoiser: Denoiser = None,
+    denoiser_option: DenoiserOptions = None,
+    loss: Loss = None,
+) -> None:
+    """Score methods against ground truth on the papers' scenarios. Options that take a NAME can be repeated."""
+    require(data.is_dir(), f"{data}: no such folder")
+    from gsure_plugins import benchmark as bench
+
+    scenarios = bench.select(preset or [], kernel, scale, _level(sigma), operator, _keywords(operator_option))
+    cases = bench.find_cases(data, dataset, scenarios, image or [], crop)
+    shared = {"options": _keywords(option), "denoiser": denoiser, "denoiser_options": _keywords(denoiser_option)}
+    entrants = bench.entrants(method or ["self-trained"], effort, seed, loss=loss, **shared)
+    with _progress_bar() as watch:
+        rows = bench.run(cases, entrants, output, device, watch)
+    print(bench.table(rows))
+    if plots is not None:
+        bench.draw(rows, plots)
+    if any("error" in row for row in rows):
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    # Unwinding, as after Ctrl-C, removes any partial file.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        app(prog_name="gsure")
+    except (GsureError, OSError) as error:
+        _say(f"error: {error}")
+        sys.exit(2)
+
+
+def _level(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        level = math.prod(
+            float(Fraction(part)) ** power for part, power in zip(text.split("/", 1), (1, -1), strict=False)
+        )
+    except (ValueError, ArithmeticError):
+        raise InputError(f"sigma must be a number such as 0.02 or 25/255, not {text!r}") from None
+    require(level >= 0, f"sigma must not be negative, and is {text}")
+    return level
+
+
+def _keywords(pairs: list[str] | None) -> dict[str, Any]:
+    keywords = {}
+    for key, equals, text in (pair.partition("=") for pair in pairs or []):
+        require(key and equals, f"an option must be KEY=VALUE, not {key + equals + text!r}")
+        try:
+            value = ast.literal_eval({"true": "True", "false": "False", "none": "None"}.get(text, text))
+        except (ValueError, SyntaxError):
+            value = text
+        keywords[key.replace("-", "_")] = value
+    return keywords
+
+
+def _report(record: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(record), flush=True)
+    if record["status"] == "failed":
+        _say(f"error: {record['error']}")
+    elif record["status"] == "skipped":
+        _say(f"{record['output']}: already done")
+    else:
+        _say(f"{record['output']}: sigma {record['sigma']:.3g} ({record['noise']['model']}), {record['seconds']:.1f} s")
+        for warning in record["warnings"]:
+            _say(f"warning: {record['input']}: {warning}")
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _say(text: str) -> None:
+    print(_one_line(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str], Callable[[Any], None]]]:
+    """Yield a function that relabels the bar and returns an observer for it."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, emoji=False)
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = (label, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+    hidden = not console.is_terminal or os.environ.get("RANK", "0") != "0"
+    with progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+
+        def watch(name: str) -> Callable[[Any], None]:
+            bar.reset(task, description=_one_line(name))
+            return lambda state: bar.update(task, completed=state.step, total=state.steps)
+
+        yield watch

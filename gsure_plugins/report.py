@@ -1,0 +1,141 @@
+"""The result of `restore`, and its picture."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_ZOOM, _OVERVIEW = 96, 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    """A restored image, and what is known about it. Levels are in the image's units.
+
+    Attributes:
+        sigma: The noise's standard deviation; its root mean square if it depends on the signal.
+        risk: The estimated mean squared error in the part of the image that the measurement determines. NaN if the
+            method has no estimate, or if it came out negative.
+        history: ``(step, risk)`` pairs.
+        noise: The model's name and parameters, and whether it was estimated.
+        warnings: Reasons not to trust the image.
+        residual: The measurement minus the degraded result, in units of the noise's standard deviation.
+        kernel: The ``(C, h, w)`` filter, or ``None`` for an operator that is no convolution.
+    """
+
+    image: np.ndarray = field(repr=False)
+    sigma: float
+    risk: float
+    history: list[tuple[int, float]] = field(repr=False)
+    seconds: float
+    noise: dict[str, Any]
+    settings: dict[str, Any]
+    warnings: list[str]
+    measurement: np.ndarray = field(repr=False)
+    residual: np.ndarray = field(repr=False)
+    kernel: np.ndarray | None = field(repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """All but the arrays, ready for JSON."""
+        return {
+            "settings": self.settings,
+            "sigma": self.sigma,
+            "noise": self.noise,
+            "risk": self.risk if math.isfinite(self.risk) else None,
+            "seconds": self.seconds,
+            "warnings": self.warnings,
+        }
+
+    def plot(self) -> "Figure":
+        """Input and result with a zoomed crop, the residual, the kernel's spectrum and the risk curve."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(15, 8), layout="constrained")
+        axes = figure.subplot_mosaic(
+            [["in", "out", "residual", "spectrum"], ["in zoom", "out zoom", "residual", "risk"]]
+        )
+        stride = math.ceil(max(self.image.shape[:2]) / _OVERVIEW)
+        limits = np.percentile(self.image[::stride, ::stride], (0.1, 99.9))
+        zoom = _busiest_square(self.image, stride)
+        for name, title, image in (("in", "Input", self.measurement), ("out", "Result", self.image)):
+            _show(axes[name], axes[f"{name} zoom"], title, image, self.image.shape[:2], zoom, limits)
+        _show_residual(axes["residual"], self.residual)
+        _show_spectrum(axes["spectrum"], self.kernel, self.settings["threshold"], self.settings["scale"])
+        _show_risk(axes["risk"], self.history)
+        heading = f"{self.settings['method']}, {self.noise['model']} noise, σ = {self.sigma:.3g}, {self.seconds:.1f} s"
+        figure.suptitle("\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False)
+        return figure
+
+
+def _busiest_square(image: np.ndarray, stride: int) -> tuple[int, int, int]:
+    """Top, left and side of the square with the most edges."""
+    side = max(min(_ZOOM, min(image.shape[:2]) // 2), 1)
+    rows, columns = (np.linspace(0, n - side, 8 + stride).astype(int) for n in image.shape[:2])
+
+    def edges(corner: tuple[int, int]) -> float:
+        square = image[corner[0] : corner[0] + side, corner[1] : corner[1] + side]
+        return float(np.abs(square[1:, 1:] - square[:-1, :-1]).sum())
+
+    return *max(((int(top), int(left)) for top in rows for left in columns), key=edges), side
+
+
+def _show(
+    whole: "Axes",
+    zoomed: "Axes",
+    title: str,
+    image: np.ndarray,
+    size: tuple[int, ...],
+    zoom: tuple[int, int, int],
+    limits: np.ndarray,
+) -> None:
+    def draw(axes: "Axes", pixels: np.ndarray, **options: Any) -> None:
+        pixels = np.atleast_3d(pixels)
+        pixels = pixels if pixels.shape[2] == 3 else pixels.mean(2)
+        axes.imshow(np.clip((pixels - limits[0]) / (np.ptp(limits) or 1), 0, 1), "gray", vmin=0, vmax=1, **options)
+        axes.set_axis_off()
+
+    top, left, side = zoom
+    stride, ratio = math.ceil(max(image.shape[:2]) / _OVERVIEW), image.shape[0] / size[0]
+    draw(whole, image[::stride, ::stride], extent=(0, size[1], size[0], 0))
+    whole.plot(left + side * np.array([0, 1, 1, 0, 0]), top + side * np.array([0, 0, 1, 1, 0]), color="gold")
+    whole.set_title(title)
+    rows, columns = (slice(int(start * ratio), math.ceil((start + side) * ratio)) for start in (top, left))
+    draw(zoomed, image[rows, columns], interpolation="nearest")
+    zoomed.set_title(f"{title}, zoomed")
+
+
+def _show_residual(axes: "Axes", residual: np.ndarray) -> None:
+    stride = math.ceil(max(residual.shape[:2]) / _OVERVIEW)
+    layers = np.atleast_3d(residual[::stride, ::stride])
+    picture = axes.imshow(layers.sum(2) / math.sqrt(layers.shape[2]), "RdBu", vmin=-3, vmax=3)
+    axes.figure.colorbar(picture, ax=axes, location="bottom", label="standard deviations")
+    axes.set(title="Residual: should look like noise", xticks=[], yticks=[])
+
+
+def _show_spectrum(axes: "Axes", kernel: np.ndarray | None, threshold: float, scale: int) -> None:
+    axes.set_title("Kernel spectrum" if kernel is not None else "The operator has no kernel")
+    if kernel is None:
+        axes.set_axis_off()
+        return
+    size = max(512, *kernel.shape)
+    for axis, label in ((0, "horizontal"), (1, "vertical")):
+        axes.semilogy(np.fft.rfftfreq(size), np.abs(np.fft.rfft(kernel.mean(0).sum(axis), size)) + 1e-9, label=label)
+    axes.axhline(threshold, color="black", linestyle="--", label="threshold")
+    if scale > 1:
+        axes.axvline(0.5 / scale, color="grey", linestyle=":", label="input's Nyquist limit")
+    axes.set(xlabel="cycles per pixel", ylim=(1e-4, 2))
+    axes.legend()
+
+
+def _show_risk(axes: "Axes", history: list[tuple[int, float]]) -> None:
+    axes.set_title("Estimated risk" if history else "The method does not estimate its risk")
+    if not history:
+        axes.set_axis_off()
+        return
+    axes.plot(*zip(*history, strict=True), marker=".")
+    axes.set(xlabel="step", ylabel="projected mean squared error")
