@@ -22,7 +22,7 @@ def check_size(height: int, width: int, channels: int, scale: int = 1) -> None:
     pixels = height * width * scale**2
     require(
         pixels <= MAX_PIXELS and pixels * channels <= MAX_SAMPLES,
-        f"{height * scale}×{width * scale}×{channels} is too large: the limits are {MAX_PIXELS // 10**6} million pixels "
+        f"{height * scale}×{width * scale}×{channels} is too large; the limit is {MAX_PIXELS // 10**6} million pixels "
         f"and {MAX_SAMPLES // 10**6} million samples",
     )
 

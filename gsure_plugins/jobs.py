@@ -81,12 +81,11 @@ class Batch:
         check_writable(job.output, picture)
         summaries: list[dict[str, Any]] = []
         shown: list[Result] = []
+        keywords: dict[str, Any] = {**self.settings, "kernel": self.kernel, "device": device, "observer": observer}
 
         def restore_page(page: np.ndarray) -> np.ndarray:
             with warnings.catch_warnings(action="ignore", category=RestorationWarning):  # they are in the summary
-                result = api.restore(
-                    page, **self.settings | {"kernel": self.kernel, "device": device}, observer=observer
-                )
+                result = api.restore(page, **keywords)
             summary = result.summary()
             summaries.append(summary | {"settings": summary["settings"] | self.settings | {"device": str(device)}})
             if job.report and not shown:

@@ -29,7 +29,7 @@ class ConformanceError(AssertionError):
 
 
 def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) -> None:
-    """Check a linear operator: ``linear``, ``adjoint``, ``batches``, ``gradient``, ``keeps_input``, ``pseudo_inverse``."""
+    """Check an operator: ``linear``, ``adjoint``, ``batches``, ``gradient``, ``keeps_input``, ``pseudo_inverse``."""
     size = tuple(img_size or getattr(physics, "img_size", None) or thresholded(physics).img_size)
 
     def image(batch: int = 1) -> Tensor:
@@ -85,13 +85,13 @@ def check_loss(loss: Callable[..., Tensor]) -> None:
         with seeded(0, _CPU):
             _, y, default = _problem(2, 3, 24, 24, 1)
             physics, before = physics or default, y.clone()
-            networks = nn.ModuleList([_SmallModel(), PatchCritic(clip=None)])
-            model = own.adapt_model(networks[0])
+            small = _SmallModel()
+            networks, model = nn.ModuleList([small, PatchCritic(clip=None)]), own.adapt_model(small)
             for _ in range(2):  # some losses compare with their previous call
                 x_net = model(y, physics)
                 keywords = {"x_net": x_net, "y_hat": physics.A(x_net), "D": networks[1], "model": model}
                 value = own(x=None, y=y, physics=physics, epoch=0, **keywords)
-                networks[0].layer.bias.data += 0.1
+                small.layer.weight.data += 0.01
         return value, networks, y, before
 
     def per_sample() -> bool:

@@ -35,14 +35,14 @@ class Entrant:
 def entrants(names: Sequence[str], effort: str, seed: int, **shared: Any) -> list[Entrant]:
     """``shared`` holds the other keywords of `restore` that build a method."""
     found = []
-    for name in (member for name in names for member in _GROUPS.get(name, [name])):
+    for name in (member for given in names for member in _GROUPS.get(given, [given])):
         if name in PEERS:
             found.append(Entrant(name, {}, PEERS[name]))
             continue
         method, _, variant = name.partition("@")
         known = not variant or variant in EFFORTS or name in _VARIANTS
         require(known, f"unknown variant {name!r}; after @ comes an effort, or use {', '.join(_VARIANTS)}")
-        settings = {key: value for key, value in shared.items() if value} | {"seed": seed}
+        settings: dict[str, Any] = {key: value for key, value in shared.items() if value} | {"seed": seed}
         options = _VARIANTS.get(name, {}) | settings.get("options", {})
         own_effort = variant if variant in EFFORTS else effort
         model = build_method(method, own_effort, **settings | {"options": options})

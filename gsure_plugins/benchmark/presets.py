@@ -32,7 +32,7 @@ class Scenario:
 
 def _papers_scenarios() -> list[Scenario]:
     squared_radius = np.add.outer(*[np.arange(-7, 8) ** 2] * 2)
-    rational, binomial = 1 / (1 + squared_radius), np.outer(*[[1, 4, 6, 4, 1]] * 2)
+    rational, binomial = 1 / (1 + squared_radius), np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1])
     wide, narrow = (np.exp(-squared_radius / (2 * std**2)) for std in (1.6, 0.4))
     # kernel, factor, noise variance on the 0–255 scale, threshold
     rows: dict[str, tuple[Any, int, float, float]] = {

@@ -78,7 +78,7 @@ def _load(path: Path) -> list[Row]:
 
 def _score(case: Case, entrant: Entrant, device: torch.device, observer: Observer) -> Row:
     x, y, physics = case.load(device)
-    rows = []
+    rows: list[Row] = []
     for model in entrant.candidates:
         curve: list[tuple[int, float | None, float | None]] = []
 

@@ -93,11 +93,7 @@ class Fit:
             if self.steps_done == 1:
                 self.first_loss = float(self.loss)
             if step % every == 0 or step == steps:
-                # With a keeper, steps see the same data, so ending far above the start is divergence too.
-                ended_worse = (
-                    step == steps and self.keeper and float(self.loss) > self.first_loss + abs(self.first_loss)
-                )
-                self.diverged = bool(ended_worse) or not math.isfinite(self.loss)
+                self.diverged = not math.isfinite(self.loss) or (step == steps and self._ended_worse())
                 if self.diverged:
                     return
                 yield self.steps_done
@@ -114,6 +110,11 @@ class Fit:
         """For a fit that keeps no iterate."""
         if self.diverged:
             raise DivergenceError(f"the fit diverged by step {self.steps_done}; check the operator and the noise level")
+
+    def _ended_worse(self) -> bool:
+        # Only a fit with a keeper sees the same data at each step, and Adam's first steps may overshoot.
+        comparable = self.keeper is not None and self.steps_done >= 20
+        return comparable and float(self.loss) > self.first_loss + 2 * abs(self.first_loss)
 
     def _evaluate(self, losses: Sequence[Callable[..., Tensor]], inputs: dict[str, Any]) -> list[Tensor]:
         values = {}

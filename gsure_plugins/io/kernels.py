@@ -54,7 +54,7 @@ def _from_text(text: str) -> np.ndarray:
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if not line.lstrip().startswith("#")]
     last = next((line.strip(" ") for _, line in reversed(lines) if re.search(r"\d", line)), "")
     delimiter = next((mark for mark in ";\t|," if mark in last), None)
-    rows = []
+    rows: list[tuple[int, list[str]]] = []
     for number, line in lines:
         cells = [
             cell.strip() for cell in (next(csv.reader([line], delimiter=delimiter), []) if delimiter else line.split())
@@ -73,9 +73,9 @@ def _from_text(text: str) -> np.ndarray:
         table.append(cells)
     _refuse_grouped_digits([cell for cells in table for cell in cells])
     kernel = np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in table])
-    for what, line, rest in (("row", kernel[0], kernel[1:]), ("column", kernel[:, 0], kernel[:, 1:].T)):
-        counts = len(line) > 2 and line[0] in (0, 1) and (np.diff(line) == 1).all()
-        require(not (counts and len(rest) == len(line)), f"the first {what} looks like labels; save only the kernel")
+    for what, first, rest in (("row", kernel[0], kernel[1:]), ("column", kernel[:, 0], kernel[:, 1:].T)):
+        counts = len(first) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all()
+        require(not (counts and len(rest) == len(first)), f"the first {what} looks like labels; save only the kernel")
     return kernel
 
 

@@ -56,7 +56,7 @@ class Stack:
         """Apply an EXIF orientation."""
         rows, columns = self._image_axes()[:2]
         flips = {2: [columns], 3: [rows, columns], 4: [rows], 6: [rows], 7: [rows, columns], 8: [columns]}
-        pixels = np.flip(self.pixels, flips.get(orientation, []))
+        pixels = np.flip(self.pixels, tuple(flips.get(orientation, [])))
         return replace(self, pixels=pixels.swapaxes(rows, columns) if 5 <= orientation <= 8 else pixels)
 
     def _channel_axis(self) -> int | None:

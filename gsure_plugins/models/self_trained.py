@@ -136,7 +136,7 @@ class SelfTrainedGSURE(Method):
         if self.backbone is not None:
             return BackboneCorrection(Tuned(Backbone(self.backbone, sigma), self.precision, device), channels)
         features = WienerRefiner.feature_count(channels, len(effort.variances), physics.noise_model)
-        width = max(effort.width, 8 * math.ceil(channels * effort.unshuffle**2 / 4))
+        width = max(effort.width, 8 * channels)
         network = SmallUNet(features, channels, width, effort.levels, effort.blocks, effort.unshuffle)
         return Tuned(network, self.precision, device)
 
