@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gsure_plugins import plugins
-from gsure_plugins.arrays import Units, checked_image, full_range, to_array, to_float, to_tensor
+from gsure_plugins.arrays import Units, check_sigma, check_size, checked_image, full_range, to_array, to_float, to_tensor
 from gsure_plugins.diagnosis import NEGATIVE_RISK, residual_warnings, sigma_warnings, whiten
 from gsure_plugins.errors import InputError, RestorationWarning, require
 from gsure_plugins.fitting import Observer, Outcome, solve
@@ -28,8 +28,9 @@ from gsure_plugins.physics.borders import embed, measure_with_real_borders
 from gsure_plugins.physics.clipping import clip_levels
 from gsure_plugins.physics.convert import require_linear
 from gsure_plugins.physics.jpeg import jpeg_noise
-from gsure_plugins.physics.kernels import make_kernel
-from gsure_plugins.physics.noise import checked_sigma, noise_std, typical_std
+from gsure_plugins.physics.kernel_width import fitting_width
+from gsure_plugins.physics.kernels import make_kernel, narrowed
+from gsure_plugins.physics.noise import noise_std, typical_std
 from gsure_plugins.physics.tensors import seeded
 from gsure_plugins.report import Result
 from gsure_plugins.tiling import Tiled
@@ -48,6 +49,7 @@ def restore(
     seed: int = 0,
     *,
     device: str | torch.device | None = None,
+    trust_kernel: bool = False,
     options: Options = None,
     operator: str | None = None,
     operator_options: Options = None,
@@ -67,6 +69,7 @@ def restore(
         method: A registered name, or a Reconstructor.
         effort: ``"quick"``, ``"standard"`` or ``"best"``, for methods that have efforts.
         device: ``None`` takes a GPU if there is one.
+        trust_kernel: Use the kernel as given, even if the image shows that it is too wide.
         options: Keywords for the method, such as ``{"steps": 500}``.
         operator: A registered operator in place of the convolution, built with ``operator_options``.
         denoiser: A registered denoiser for the plug-and-play methods, built with ``denoiser_options``.
@@ -75,6 +78,7 @@ def restore(
     """
     started = time.perf_counter()
     stored, device = checked_image(image, scale), choose_device(device)
+    check_sigma(sigma, stored)
     model = build_method(method, effort, seed, options, denoiser, denoiser_options, loss)
     values, kernel = to_float(stored), resolve_kernel(kernel)
     units = Units.of(values, shift=operator is None)
@@ -87,9 +91,17 @@ def restore(
         if copies > 1:  # grey stored as colour: its noise is not independent between the channels
             y, physics = y[:, :1], ThresholdedDownsampling((1, *size[1:]), physics.filter, scale)
         image_size(y, physics)
+        width = 1.0 if trust_kernel or operator is not None else fitting_width(y, physics)
+        if width < 1:
+            physics.update(filter=narrowed(physics.filter[0].cpu().numpy(), width))
         physics.noise_model, messages = _noise(y, physics, sigma, stored, values, units)
+        if operator is None:
+            # Where the noise outweighs any error, the pseudo-inverse and the risk would be mostly noise.
+            physics.threshold = min(max(10 * typical_std(y, physics), 0.01), 0.3)
         outcome, residual = _solve(model, y, physics, seed, observer)
 
+    if width < 1:
+        messages.append(f"the kernel is wider than the image's blur, so it was narrowed to {width:.0%} of its width")
     messages += outcome.warnings + residual_warnings(residual) + [NEGATIVE_RISK] * (outcome.risk < 0)
     for message in messages:
         warnings.warn(message, RestorationWarning, stacklevel=2)
@@ -109,10 +121,11 @@ def restore(
         settings={
             "method": method if isinstance(method, str) else type(method).__name__,
             "kernel": kernel if kernel is None or isinstance(kernel, str) else "array",
+            "kernel_width": round(width, 2),
             "scale": int(scale),
             "effort": effort,
             "seed": seed,
-            "threshold": getattr(model, "threshold", None) or DEFAULT_THRESHOLD,
+            "threshold": getattr(model, "threshold", None) or getattr(physics, "threshold", DEFAULT_THRESHOLD),
             "device": str(device),
             "runner": outcome.runner,
         },
@@ -134,8 +147,10 @@ def degrade(
     operator_options: Options = None,
 ) -> np.ndarray:
     """Blur, reduce and add Gaussian noise, in `restore`'s conventions. The image is mirrored beyond its borders."""
-    values, device = to_float(checked_image(image, 1)), torch.device("cpu")
-    checked_image(values[:4, :4], scale)
+    stored = checked_image(image, 1)
+    check_sigma(sigma, stored)
+    check_size(1, 1, 1, scale)
+    values, device = to_float(stored), torch.device("cpu")
     x, noise = to_tensor(values, device), SensorNoise(sigma)
     with seeded(seed, device):
         physics = build_physics(tuple(x.shape[1:]), resolve_kernel(kernel), scale, operator, operator_options, device)
@@ -217,7 +232,7 @@ def _noise(
     if sigma is None:
         noise = estimate_noise(y, physics).rescaled(0.0, 1.0, floor)
         return noise.to(y.device), []
-    given = float(torch.as_tensor(checked_sigma(sigma), dtype=torch.float64)) / units.scale
+    given = float(sigma) / units.scale
     messages = []
     if is_convolution and min(y.shape[2:]) >= 32:
         messages = sigma_warnings(given, max(float(estimate_noise(y, physics).std(y).square().mean().sqrt()), floor))
@@ -246,4 +261,4 @@ def _solve(model: Any, y: Tensor, physics: Any, seed: int, observer: Observer) -
     bounded = model if getattr(model, "bounded_memory", False) else Tiled(model, seed=seed)
     outcome, predicted = solve_with_real_borders(bounded, y, physics, observer)
     low, high = clip_levels(y)
-    return outcome, whiten(y - predicted, noise_std(y, physics), (y > low) & (y < high))
+    return outcome, whiten(y - predicted, noise_std(predicted, physics), (y > low) & (y < high))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gsure_plugins.errors import require
+from gsure_plugins.physics.noise import checked_sigma
 
 MIN_SIDE, MAX_PIXELS, MAX_SAMPLES, MAX_CHANNELS, MAX_SCALE = 4, 150_000_000, 450_000_000, 256, 16
 
@@ -40,6 +41,16 @@ def checked_image(image: ArrayLike, scale: int) -> np.ndarray:
     check_size(height, width, channels, scale)
     require(np.isfinite(array).all(), "the image contains NaN or infinity")
     return array
+
+
+def check_sigma(sigma: float | None, stored: np.ndarray) -> None:
+    if sigma is not None:
+        require(np.ndim(sigma) == 0, f"sigma must be one number, not {sigma}")
+        checked_sigma(sigma)
+        require(
+            sigma < 1 or stored.dtype.kind == "f",
+            f"sigma is a fraction of an integer image's range; did you mean {sigma:g}/{full_range(stored.dtype)}?",
+        )
 
 
 def full_range(dtype: np.dtype) -> int:

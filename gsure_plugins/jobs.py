@@ -107,8 +107,9 @@ class Batch:
     def _stamp(self, source: Path) -> str:
         """Names the input's bytes and the settings. It is stored in the output, so its form must not change."""
         kernel = self.kernel.tolist() if isinstance(self.kernel, np.ndarray) else self.kernel
-        given = {key: value for key, value in (self.settings | {"kernel": kernel}).items() if value not in (None, {})}
-        given.pop("device", None)
+        settings = self.settings | {"kernel": kernel, "device": None}
+        # Unset options are left out, so that adding one later keeps old stamps valid.
+        given = {key: value for key, value in settings.items() if value not in (None, {}) and value is not False}
         with source.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(json.dumps(given, sort_keys=True).encode())

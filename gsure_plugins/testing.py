@@ -36,9 +36,9 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
         return torch.randn(batch, *size)
 
     def linear() -> bool:
-        """A(2x - z) differs from 2A(x) - A(z)"""
+        """A(3x - z) differs from 3A(x) - A(z)"""
         x, z = image(), image()
-        return agree(physics.A(2 * x - z), physics.A(x) * 2 - physics.A(z))
+        return agree(physics.A(3 * x - z), physics.A(x) * 3 - physics.A(z))
 
     def adjoint() -> bool:
         """<Ax, y> differs from <x, A_adjoint(y)>"""

@@ -1,19 +1,15 @@
 """Run any Reconstructor on a large image, tile by tile."""
 
-import itertools
-import math
 from collections.abc import Callable
+from itertools import chain
+from statistics import fmean
 
-import torch
 from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome, Progress, solve
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
-from gsure_plugins.physics.borders import kernel_extent
-from gsure_plugins.physics.noise import typical_std
-from gsure_plugins.physics.wiener import wiener_bank
-from gsure_plugins.physics.windows import cut_measurements
+from gsure_plugins.physics.tiles import Tiles
 
 
 class Tiled(Method):
@@ -36,41 +32,16 @@ class Tiled(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         if not isinstance(physics, ThresholdedDownsampling) or max(physics.grid) <= self.tile:
             return solve(self.model, y, physics, observer)
-        factor = physics.factor
-        halo = math.ceil((self.overlap + min(max(kernel_extent(physics.filter)) // 2, 128)) / factor)
-        cores = [math.ceil(n / math.ceil(n * factor / self.tile)) for n in y.shape[2:]]
-        tile = physics.on_grid(*((core + 2 * halo) * factor for core in cores))
-        damping = (typical_std(y, physics) ** 2 + 1e-6 * float(y.var())) / (0.08 * float(y.var()) + 1e-20) + 1e-12
-        estimate = wiener_bank(physics, [damping], y)(y)[:, 0]
-        residual = y - physics.A(estimate)
-        fades = [_fade(side, halo * factor, self.overlap, y) for side in tile.grid]
-        weight = fades[0][:, None] * fades[1]
+        tiles, outcomes = Tiles(y, physics, self.tile, self.overlap), []
 
-        x, coverage = torch.zeros_like(estimate), torch.zeros_like(estimate[0, 0])
-        corners = list(itertools.product(*(range(-halo, n - halo, c) for n, c in zip(y.shape[2:], cores, strict=True))))
-        outcomes = []
-        for done, corner in enumerate(corners):
+        def restore(measurement: Tensor, done: int) -> Tensor:
+            def relay(progress: Progress) -> None:
+                observer(Progress(done * progress.steps + progress.step, len(tiles.corners) * progress.steps))
 
-            def relay(progress: Progress, done: int = done) -> None:
-                observer(Progress(done * progress.steps + progress.step, len(corners) * progress.steps))
+            outcome = solve(self.model, measurement, tiles.physics, relay)
+            outcomes.append((outcome.risk, outcome.runner, outcome.warnings))
+            return outcome.image
 
-            measurement = cut_measurements(estimate, residual, torch.tensor([corner], device=y.device), tile)
-            outcome = solve(self.model, measurement, tile, relay)
-            rows, columns = (
-                (start * factor + torch.arange(side, device=y.device)) % size
-                for start, side, size in zip(corner, tile.grid, physics.grid, strict=True)
-            )
-            coverage.index_put_((rows[:, None], columns), weight, accumulate=True)
-            x[0].permute(1, 2, 0).index_put_(
-                (rows[:, None], columns), (outcome.image[0] * weight).permute(1, 2, 0), True
-            )
-            outcomes.append((outcome.risk, outcome.warnings))
-        risk = sum(risk for risk, _ in outcomes) / len(outcomes)
-        messages = list(dict.fromkeys(message for _, messages in outcomes for message in messages))
-        return Outcome(x / coverage, risk, runner=outcome.runner, warnings=messages)
-
-
-def _fade(side: int, halo: int, width: int, like: Tensor) -> Tensor:
-    """Weights that cross one half at the edge of the tile's core."""
-    position = torch.arange(side, device=like.device) + 0.5
-    return ((torch.minimum(position, side - position) - halo) / width + 0.5).clamp(0, 1)
+        x = tiles.blend(restore)
+        risks, runners, warnings = zip(*outcomes, strict=True)
+        return Outcome(x, fmean(risks), runner=runners[0], warnings=list(dict.fromkeys(chain(*warnings))))

@@ -33,13 +33,17 @@ def gsure_and_truth(loss, model, x, physics, operator, draws):
 def test_gsure_is_within_3_percent_of_the_true_projected_error(scenario):
     x = tensor(photo(120))
     kernel = make_kernel(scenario.kernel, scenario.scale, x.shape[1:])
-    physics = ThresholdedDownsampling(x.shape[1:], kernel, scenario.scale, scenario.threshold, P.GaussianNoise(scenario.sigma))
+    physics = ThresholdedDownsampling(
+        x.shape[1:], kernel, scenario.scale, scenario.threshold, P.GaussianNoise(scenario.sigma)
+    )
     estimate, truth = gsure_and_truth(L.ProjectedGSURELoss(), ridge, x, physics, physics, 100)
     assert estimate == pytest.approx(truth, rel=0.03)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["inpainting", "mri", "single pixel", "tomography", "compressed", "stacked", "varying"])
+@pytest.mark.parametrize(
+    "name", ["inpainting", "mri", "single pixel", "tomography", "compressed", "stacked", "varying"]
+)
 def test_gsure_is_unbiased_for_other_operators(name):
     build, size, _ = OPERATORS[name]
     physics = build()
@@ -62,7 +66,9 @@ def test_gsure_is_unbiased_under_the_polynomial_rule():
     assert found[0] == pytest.approx(found[1], rel=0.05)
 
 
-@pytest.mark.parametrize("noise", [P.PoissonNoise(0.01), P.PoissonGaussianNoise(0.01, 0.03), P.UniformNoise(0.1)], ids=str)
+@pytest.mark.parametrize(
+    "noise", [P.PoissonNoise(0.01), P.PoissonGaussianNoise(0.01, 0.03), P.UniformNoise(0.1)], ids=str
+)
 def test_gsure_follows_other_noise_models(noise):
     x, _, physics = problem(kernel="gaussian:0.5")
     physics.noise_model = noise
@@ -115,7 +121,9 @@ def _as_tf32(x):
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
-def test_the_divergence_agrees_with_float64(precision):
+def test_the_divergence_agrees_with_float64(precision, monkeypatch):
+    # The same probes in every precision, so that only rounding and the step's size are compared.
+    monkeypatch.setattr("gsure_plugins.loss.gsure.draw_noise", lambda std: std * torch.randn(std.shape))
     _, y, physics = problem(64, "gaussian:1", sigma=2 / 255)
     network = SkipNet(3, 3, (32, 32), (4, 4))
     optimizer = torch.optim.Adam(network.parameters(), 0.01)

@@ -35,7 +35,9 @@ def test_every_method_conforms(name):
 def test_every_method_runs_under_deepinv_test(name):
     x, y, physics = problem(17, width=19)
     loader = torch.utils.data.DataLoader(dinv.datasets.TensorDataset(x=x, y=y))
-    scores = dinv.test(brief(name), loader, physics, plot_convergence_metrics=False, verbose=False, show_progress_bar=False)
+    scores = dinv.test(
+        brief(name), loader, physics, plot_convergence_metrics=False, verbose=False, show_progress_bar=False
+    )
     assert scores["PSNR"] == pytest.approx(psnr(brief(name)(y, physics), x), abs=1e-3)
 
 
@@ -161,7 +163,9 @@ def test_a_step_never_reads_a_value_back(name, monkeypatch):
         lambda: dinv.models.DRUNet(nc=(4, 4, 4, 4), nb=1, pretrained=None),
     ],
 )
-@pytest.mark.parametrize("method", [models.SelfTrainedGSURE, models.ProjectedGSURE, models.DIP, models.NoiseGANDIP, models.ZSSR])
+@pytest.mark.parametrize(
+    "method", [models.SelfTrainedGSURE, models.ProjectedGSURE, models.DIP, models.NoiseGANDIP, models.ZSSR]
+)
 def test_deepinv_backbones_replace_our_networks(method, backbone):
     x, y, physics = problem(33)
     network = backbone()
@@ -200,7 +204,10 @@ def test_network_fidelity_solves_the_prox_in_sums_and_stays_warm():
     fidelity = NetworkFidelity(models.DIP(learning_rate=0.02, backbone=Pixels()), 30)
     target = torch.rand_like(x)
     with torch.no_grad():
-        errors = [(fidelity.prox(target, y, physics, gamma=2.0) - physics.prox_l2(target, y, 4.0)).abs().max() for _ in range(10)]
+        errors = [
+            (fidelity.prox(target, y, physics, gamma=2.0) - physics.prox_l2(target, y, 4.0)).abs().max()
+            for _ in range(10)
+        ]
     assert errors[0] > 0.1 and errors[-1] < 0.005
 
 

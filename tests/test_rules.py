@@ -14,6 +14,7 @@ from gsure_plugins.testing import check_operator
 
 KERNEL = torch.tensor(ASYMMETRIC, dtype=torch.float32)[None, None]
 GREY = (1, 16, 16)
+MRI_MASK = torch.tensor([0.0, 1, 0, 0, 1, 1, 1, 1, 0, 1, 0, 0]).repeat(12, 1)
 OPERATORS = {
     "blur": (lambda: P.Blur(KERNEL, padding="circular"), GREY, "Blur"),
     "blur-fft": (lambda: P.BlurFFT(GREY, KERNEL), GREY, "Blur"),
@@ -24,7 +25,7 @@ OPERATORS = {
     "inpainting": (lambda: P.Inpainting(GREY, 0.5), GREY, "Decomposable"),
     "negative mask": (lambda: P.Inpainting(GREY, torch.randn(GREY)), GREY, "Decomposable"),
     "demosaicing": (lambda: P.Demosaicing((3, 8, 8)), (3, 8, 8), "Decomposable"),
-    "mri": (lambda: P.MRI((torch.rand(12, 12) > 0.5).float()), (2, 12, 12), "Decomposable"),
+    "mri": (lambda: P.MRI(MRI_MASK), (2, 12, 12), "Decomposable"),
     "single pixel": (lambda: P.SinglePixelCamera(60, GREY), GREY, "Decomposable"),
     "valid blur": (lambda: P.Blur(KERNEL), GREY, "Dense"),
     "reflected": (lambda: P.Downsampling(GREY, "bicubic", 2, padding="reflect"), GREY, "Dense"),
@@ -58,14 +59,18 @@ def test_the_polynomial_is_linear_and_inverts_what_lies_above_the_threshold():
     np.testing.assert_allclose(kept[singular > 0.11 * singular[0]], 1, atol=0.011)
     assert kept.min() > -1e-3 and kept[singular < 0.003 * singular[0]].max(initial=0) < 0.02
     y, z = torch.randn(2, *physics.A(torch.ones(1, *GREY)).shape)
-    torch.testing.assert_close(operator.A_dagger(y + 5 * z), operator.A_dagger(y) + 5 * operator.A_dagger(z), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        operator.A_dagger(y + 5 * z), operator.A_dagger(y) + 5 * operator.A_dagger(z), atol=1e-3, rtol=0
+    )
 
 
 def test_large_and_per_sample_operators_get_the_polynomial():
     assert isinstance(thresholded(P.Blur(KERNEL), img_size=(1, 80, 80)), ThresholdedPolynomial)
     kernels = torch.cat([KERNEL, 10 * KERNEL.flip(3)])
     physics, x = P.Blur(kernels, padding="reflect"), torch.rand(2, *GREY)
-    torch.testing.assert_close(thresholded(physics, 0.01, GREY).project(x)[..., 4:-4, 4:-4], x[..., 4:-4, 4:-4], atol=0.05, rtol=0)
+    torch.testing.assert_close(
+        thresholded(physics, 0.01, GREY).project(x)[..., 4:-4, 4:-4], x[..., 4:-4, 4:-4], atol=0.05, rtol=0
+    )
 
 
 def test_a_converted_operator_follows_its_own_updates_and_not_the_originals():

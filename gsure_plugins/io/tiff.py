@@ -16,6 +16,8 @@ def read(path: Path, scale: int) -> Picture:
     with tifffile.TiffFile(path) as file:
         first = file.pages.first
         series = [s for s in file.series if not s.keyframe.is_reduced] or file.series
+        if len(series) > 1 and series[0].kind == "generic":  # these group pages by shape, out of their order
+            series = [tifffile.TiffPageSeries([page], parent=file) for page in file.pages if not page.is_reduced]
         stacks = [_stack(one, scale) for one in series]
         imagej = file.imagej_metadata
         density, unit = _density(file)

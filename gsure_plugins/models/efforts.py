@@ -9,33 +9,26 @@ class Effort:
 
     Attributes:
         steps: Training steps.
-        patch: The side of a training patch. Wide kernels and large factors raise it.
         copies: Synthetic patches in a step.
-        width: `SmallUNet`'s, as are ``levels``, ``blocks`` and ``unshuffle``.
+        stages: Networks in a row, each of which sees what the last one left unexplained.
+        blocks: Residual blocks in each network, of ``width`` channels.
         rate: Muon's learning rate.
-        variances: The prior's v for each Wiener estimate.
         symmetries: How many the result averages.
-        group: Patches in each group of the final polish, found within ``reach`` pixels.
-        polish: Its ADMM steps; 0 leaves it out.
+        polish: ADMM steps of the final non-local filter; 0 leaves it out.
     """
 
     steps: int
-    patch: int
     copies: int
-    width: int
-    levels: int
+    stages: int
     blocks: int
-    unshuffle: int
+    width: int
     rate: float
-    variances: tuple[float, ...] = (0.0005, 0.005, 0.05)
-    symmetries: int = 8
-    group: int = 16
-    reach: int = 12
-    polish: int = 4
+    symmetries: int
+    polish: int
 
 
 EFFORTS = {
-    "quick": Effort(700, 64, 2, 32, 2, 1, 2, 0.016, symmetries=4, group=8, reach=5, polish=3),
-    "standard": Effort(2000, 48, 2, 32, 3, 1, 1, 0.01),
-    "best": Effort(5000, 48, 3, 48, 3, 1, 1, 0.007),
+    "quick": Effort(steps=500, copies=2, stages=2, blocks=1, width=32, rate=0.016, symmetries=4, polish=3),
+    "standard": Effort(steps=1500, copies=2, stages=2, blocks=2, width=32, rate=0.014, symmetries=8, polish=4),
+    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=8, polish=4),
 }

@@ -13,20 +13,26 @@ from gsure_plugins.fitting.muon import Muon
 from gsure_plugins.loss import ProjectedGSURELoss, RecorruptedGSURELoss, RedegradationLoss
 from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.training_sample import TrainingSample
-from gsure_plugins.networks import SmallUNet
+from gsure_plugins.networks import ResidualNet
 from gsure_plugins.networks.backbone import Backbone
 from gsure_plugins.networks.precision import Precision, Tuned
-from gsure_plugins.networks.refiner import BackboneCorrection, WienerRefiner
+from gsure_plugins.networks.refiner import VARIANCES, BackboneCorrection, WienerRefiner
 from gsure_plugins.optim.collaborative import polish
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.borders import has_seam, kernel_extent
 from gsure_plugins.physics.clipping import clipped_sides, declip
 from gsure_plugins.physics.noise import Level, noise_std, sensor_noise, typical_std
+from gsure_plugins.physics.polynomial import ThresholdedPolynomial
+from gsure_plugins.physics.tiles import Tiles
+from gsure_plugins.physics.windows import cut
 
 _CONTRAST = 0.24
+_PATCH = 64
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _GSURE_SHARE, _GSURE_WEIGHT = 0.25, 0.5
 _REFRESHES, _REFRESHES_PER_REPORT = 24, 4
+_TILE, _OVERLAP = 480, 16
+_NEGLIGIBLE_CLIPPING = 1e-3  # of a tile's samples
 
 
 class SelfTrainedGSURE(Method):
@@ -70,18 +76,17 @@ class SelfTrainedGSURE(Method):
         sides = clipped_sides(y) if is_convolution else torch.zeros_like(y, dtype=torch.int8)
         y, level, scale = _standardise(y, physics)
         sigma = typical_std(y, physics)
-        dampings = [sigma**2 / variance for variance in self.effort.variances]
         patches = self._patch_operator(physics)
-        sample = TrainingSample(y, sides, physics, dampings[len(dampings) // 2], patches)
-        model = WienerRefiner(self._network(physics, sigma, y.device), dampings, physics.noise_model, patches)
+        sample = TrainingSample(y, sides, physics, sigma**2 / VARIANCES[1], patches)
+        model = WienerRefiner(self._networks(physics, sigma, y.device), sigma, physics.noise_model, patches)
         outcome, gsure = Outcome(y), ProjectedGSURELoss()
 
         def once(y: Tensor, physics: ThresholdedPhysics, member: int = 0) -> Tensor:
             return model.average(y, physics, [member])
 
         def restore(y: Tensor, physics: ThresholdedPhysics) -> Tensor:
-            x, effort = model.average(y, physics, range(self.effort.symmetries)), self.effort
-            return polish(x, y, physics, sigma, effort.polish, effort.group, effort.reach) if effort.polish else x
+            x = model.average(y, physics, range(self.effort.symmetries))
+            return polish(x, y, physics, sigma, self.effort.polish) if self.effort.polish else x
 
         for refresh, fit in enumerate(self._train(model, sample)):
             with torch.no_grad():
@@ -97,11 +102,18 @@ class SelfTrainedGSURE(Method):
             x = restore(sample.y, sample.physics)
             outcome.risk = float(gsure(sample.y, x, sample.physics, restore)) * scale**2
             if not sample.is_whole:
-                filled = y
-                for member in range(2 if sides.any() else 0):
-                    expected = physics.A(once(filled, physics, member))
-                    filled = declip(y, sides, expected, noise_std(expected, physics))
-                x = restore(filled, physics)
+                assert isinstance(physics, ThresholdedDownsampling)
+                tiles = Tiles(y, physics, _TILE, _OVERLAP)
+
+                def restore_tile(seen: Tensor, index: int) -> Tensor:
+                    observer(Progress(self.effort.steps + index, self.effort.steps + len(tiles.corners)))
+                    clipped, filled = cut(sides, tiles.corners[index, None], seen.shape[2:]), seen
+                    for member in range(2 if clipped.float().abs().mean() > _NEGLIGIBLE_CLIPPING else 0):
+                        expected = tiles.physics.A(once(filled, tiles.physics, member))
+                        filled = declip(seen, clipped, expected, noise_std(expected, physics))
+                    return restore(filled, tiles.physics)
+
+                x = tiles.blend(restore_tile)
         outcome.history.append((fit.steps_done, outcome.risk))
         return replace(outcome, image=x.mul_(scale).add_(level), runner=fit.runner.name)
 
@@ -126,19 +138,20 @@ class SelfTrainedGSURE(Method):
     def _patch_operator(self, physics: ThresholdedPhysics) -> ThresholdedPhysics:
         if not isinstance(physics, ThresholdedDownsampling):
             return physics
-        side = max(self.effort.patch, 12 * physics.factor, min(2 * max(kernel_extent(physics.filter)), 96))
+        side = max(_PATCH, 12 * physics.factor, min(2 * max(kernel_extent(physics.filter)), 96))
         period = math.lcm(physics.factor, 4)
         side = max(round(side / period), 1) * period
         return physics.on_grid(side, side)
 
-    def _network(self, physics: ThresholdedPhysics, sigma: float, device: torch.device) -> nn.Module:
+    def _networks(self, physics: ThresholdedPhysics, sigma: float, device: torch.device) -> list[nn.Module]:
         channels, effort = physics.img_size[0], self.effort
         if self.backbone is not None:
-            return BackboneCorrection(Tuned(Backbone(self.backbone, sigma), self.precision, device), channels)
-        features = WienerRefiner.feature_count(channels, len(effort.variances), physics.noise_model)
-        width = max(effort.width, 8 * channels)
-        network = SmallUNet(features, channels, width, effort.levels, effort.blocks, effort.unshuffle)
-        return Tuned(network, self.precision, device)
+            return [BackboneCorrection(Tuned(Backbone(self.backbone, sigma), self.precision, device), channels)]
+        # A later stage inverts the operator, which a polynomial is too slow at.
+        stages = 1 if isinstance(physics, ThresholdedPolynomial) else effort.stages
+        width, blocks = max(effort.width, 8 * channels), effort.blocks * effort.stages // stages
+        features = (WienerRefiner.feature_count(stage, channels, physics.noise_model) for stage in range(stages))
+        return [Tuned(ResidualNet(count, channels, width, blocks), self.precision, device) for count in features]
 
     def _optimizers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
         if self.backbone is not None:

@@ -2,6 +2,6 @@
 
 from gsure_plugins.networks.critic import PatchCritic
 from gsure_plugins.networks.skip import SkipNet
-from gsure_plugins.networks.unet import SmallUNet
+from gsure_plugins.networks.residual import ResidualNet
 
-__all__ = ["PatchCritic", "SkipNet", "SmallUNet"]
+__all__ = ["PatchCritic", "ResidualNet", "SkipNet"]

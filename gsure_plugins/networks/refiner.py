@@ -1,84 +1,88 @@
-"""The default method's model: Wiener estimates of a measurement, and a network that corrects the middle one."""
+"""The default method's model: Wiener estimates of a measurement, and networks that correct the middle one."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from gsure_plugins.physics import SensorNoise, ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.colour import from_opponent, to_opponent
-from gsure_plugins.physics.wiener import wiener_bank
-from gsure_plugins.physics.windows import cut
+from gsure_plugins.physics.wiener import Bank, inverse_bank, wiener_bank
 
+VARIANCES = (0.0005, 0.005, 0.05)  # the prior's v for each Wiener estimate
+_ERROR_VARIANCES, _ERROR_GAINS = (3e-4, 1e-2), (64.0, 16.0)
 _INPUT_GAIN, _DIFFERENCE_GAIN, _OUTPUT_GAIN = 4.0, 16.0, 0.1
-TILE, _HALO = 384, 32
 
 
 class WienerRefiner(nn.Module):
     """``model(y, physics)`` for images of zero mean and a contrast near 0.25.
 
-    The network sees its input under a symmetry, which is undone on its output: two flips and a change of sign.
+    The first network sees the Wiener estimates of the measurement. Each later one sees the estimate so far, and damped
+    inverses of what that leaves unexplained. All work under a symmetry: two flips and a change of sign.
 
     Args:
-        network: Maps `feature_count` channels to the image's.
-        dampings: σ²/v of each Wiener estimate.
+        networks: Each maps `feature_count` channels to the image's.
+        sigma: The noise's typical standard deviation.
         physics: Decides which flips leave the artefacts looking the same.
     """
 
     def __init__(
-        self, network: nn.Module, dampings: Sequence[float], noise: SensorNoise, physics: ThresholdedPhysics
+        self, networks: Sequence[nn.Module], sigma: float, noise: SensorNoise, physics: ThresholdedPhysics
     ) -> None:
         super().__init__()
-        self.network, self.dampings, self.noise = network, dampings, noise
+        self.networks, self.sigma, self.noise = nn.ModuleList(networks), sigma, noise
         self.symmetries = torch.tensor(_symmetries(physics), dtype=torch.bool, device=noise.sigma.device)
-        self.banks: dict[ThresholdedPhysics, Callable[[Tensor], Tensor]] = {}
+        self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
+        self.error_gains = torch.tensor(_ERROR_GAINS, device=noise.sigma.device)[:, None, None, None]
 
     @staticmethod
-    def feature_count(channels: int, estimates: int, noise: SensorNoise) -> int:
-        return channels * (estimates + noise.signal_dependent)
+    def feature_count(stage: int, channels: int, noise: SensorNoise) -> int:
+        return channels * ((2 + len(_ERROR_VARIANCES) if stage else len(VARIANCES)) + noise.signal_dependent)
 
     def forward(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
         """Restore under one random symmetry, for training."""
-        bank = self.bank(y, physics)
         choice = torch.randint(len(self.symmetries), (1,), device=y.device)
-        return self._corrected(bank, self.symmetries.index_select(0, choice))
+        return self._restored(y, physics, self.symmetries.index_select(0, choice))
 
     @torch.no_grad()
     def average(self, y: Tensor, physics: ThresholdedPhysics, members: Sequence[int]) -> Tensor:
-        """Restore one image under each of the numbered symmetries and average, in tiles if it is large."""
-        bank = self.bank(y, physics)
-        symmetries = self.symmetries[sorted({member % len(self.symmetries) for member in members})]
-        height, width = bank.shape[-2:]
-        if height * width <= (TILE + 2 * _HALO) ** 2:
-            return self._corrected(bank, symmetries)
-        x = torch.empty_like(bank[:, 0])
-        for top, left in itertools.product(range(0, height, TILE), range(0, width, TILE)):
-            tile = x[..., top : top + TILE, left : left + TILE]
-            corner = torch.tensor([[top - _HALO, left - _HALO]], device=y.device)
-            window = cut(bank.flatten(1, 2), corner, tuple(n + -n % _HALO + 2 * _HALO for n in tile.shape[2:]))
-            restored = self._corrected(window.unflatten(1, bank.shape[1:3]), symmetries)
-            tile.copy_(restored[..., _HALO : _HALO + tile.shape[2], _HALO : _HALO + tile.shape[3]])
-        return x
+        """Restore under each of the numbered symmetries, and average."""
+        return self._restored(y, physics, self.symmetries[sorted({m % len(self.symmetries) for m in members})])
 
-    def bank(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
+    def _restored(self, y: Tensor, physics: ThresholdedPhysics, symmetries: Tensor) -> Tensor:
         if physics not in self.banks:
-            self.banks[physics] = wiener_bank(physics, self.dampings, y)
-        return self.banks[physics](y)
-
-    def _corrected(self, bank: Tensor, symmetries: Tensor) -> Tensor:
-        middle = bank[:, bank.shape[1] // 2]
-        estimates = torch.cat([middle[:, None] * _INPUT_GAIN, bank.diff(dim=1) * _DIFFERENCE_GAIN], 1)
-        features = to_opponent(estimates.flatten(0, 1)).view(len(bank), -1, *bank.shape[3:])
+            self.banks[physics] = (
+                wiener_bank(physics, [self.sigma**2 / variance for variance in VARIANCES], y),
+                inverse_bank(physics, [self.sigma**2 / variance for variance in _ERROR_VARIANCES]),
+            )
+        smooth, inverses = self.banks[physics]
+        estimates = smooth(y)
+        middle = estimates[:, 1]
+        first = self._features(middle, estimates.diff(dim=1) * _DIFFERENCE_GAIN)
         total = torch.zeros_like(middle)
         for symmetry in symmetries:
-            sign = 1 - 2 * symmetry[2]
-            seen = features * sign
-            if self.noise.signal_dependent:
-                std = self.noise.std(middle)
-                seen = torch.cat([seen, (std / self.noise.std(middle[..., :1, :1] * 0)).log()], 1)
-            total = total + sign * _flipped(self.network(_flipped(seen, symmetry)), symmetry)
-        return middle + from_opponent(total) * (_OUTPUT_GAIN / len(symmetries))
+            change = _correction(self.networks[0], *first, symmetry)
+            for network in self.networks[1:]:
+                x = middle + change
+                unexplained = inverses(y - physics.A(x)) * self.error_gains
+                features = self._features(x, change[:, None] * _DIFFERENCE_GAIN, unexplained)
+                change = change + _correction(network, *features, symmetry) / 2
+            total = total + change
+        return middle + total / len(symmetries)
+
+    def _features(self, x: Tensor, *others: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What changes sign with the image, and the map of the noise's level, which does not."""
+        images = to_opponent(torch.cat([x[:, None] * _INPUT_GAIN, *others], 1).flatten(0, 1))
+        levels = None
+        if self.noise.signal_dependent:
+            levels = (self.noise.std(x.detach()) / self.noise.std(x.new_zeros(1))).log()
+        return images.view(len(x), -1, *x.shape[2:]), levels
+
+
+def _correction(network: nn.Module, images: Tensor, levels: Tensor | None, symmetry: Tensor) -> Tensor:
+    sign = 1 - 2 * symmetry[2]
+    seen = images * sign if levels is None else torch.cat([images * sign, levels], 1)
+    return from_opponent(_flipped(network(_flipped(seen, symmetry)), symmetry)) * (sign * _OUTPUT_GAIN)
 
 
 class BackboneCorrection(nn.Module):

@@ -8,23 +8,18 @@ from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
 from gsure_plugins.physics.colour import dct_basis, from_opponent, to_opponent
 
 _PATCH, _STRIDE = 6, 4
-_STRENGTH, _PRIOR_WEIGHT, _BLEND = 20 / 255, 0.6, 0.6
+_GROUP, _REACH = 8, 5  # patches in a group, and how many pixels away they may lie
+_STRENGTH, _PRIOR_WEIGHT, _BLEND = 16 / 255, 0.7, 0.55
 _CHUNK = 2**18  # patch entries at a time, to stay in cache
 
 
 @torch.no_grad()
-def polish(
-    estimate: Tensor, y: Tensor, physics: ThresholdedPhysics, sigma: float, iterations: int, group: int, reach: int
-) -> Tensor:
+def polish(estimate: Tensor, y: Tensor, physics: ThresholdedPhysics, sigma: float, iterations: int) -> Tensor:
     """Alternate data steps with Wiener shrinkage of groups, in which the last iterate supplies the signal's power.
 
     A network and a non-local filter make different errors, so the result is a blend of the two.
-
-    Args:
-        group: Patches in each group.
-        reach: How far to look for them, in pixels.
     """
-    groups = _Groups(estimate, group, reach)
+    groups = _Groups(estimate, _GROUP, _REACH)
     noise, gamma = physics.noise_model, _STRENGTH**2 / (_PRIOR_WEIGHT * sigma**2)
     variance = estimate.new_full((len(groups.corners[0]), 1), _STRENGTH**2)
     if isinstance(noise, SensorNoise) and noise.signal_dependent:

@@ -82,6 +82,16 @@ def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int,
     return array if scale == 1 else _centre(array, scale)
 
 
+def narrowed(kernel: np.ndarray, ratio: float) -> np.ndarray:
+    """Shrink a ``(C, h, w)`` filter towards its centre of mass, keeping its shape and sum."""
+    matrices = []
+    for profile in (kernel.sum((0, 2)), kernel.sum((0, 1))):
+        taps = np.arange(len(profile)) - np.average(np.arange(len(profile)), weights=profile)
+        matrix = _lanczos(taps[:, None] - ratio * taps)
+        matrices.append(matrix / matrix.sum(0))
+    return matrices[0] @ kernel @ matrices[1].T
+
+
 def _from_spec(spec: str, scale: int) -> ArrayLike:
     name, _, tail = spec.rpartition(":")
     try:

@@ -11,28 +11,32 @@ from gsure_plugins.physics.fourier import ThresholdedDownsampling, laplacian
 from gsure_plugins.physics.tensors import fixed_probe
 
 _MAX_ITERATIONS = 16
+Bank = Callable[[Tensor], Tensor]
 
 
-def wiener_bank(physics: ThresholdedPhysics, dampings: Sequence[float], y: Tensor) -> Callable[[Tensor], Tensor]:
+def wiener_bank(physics: ThresholdedPhysics, dampings: Sequence[float], y: Tensor) -> Bank:
     """A map from measurements like ``y`` to ``(B, len(dampings), C, H, W)`` estimates, one for each σ²/v."""
     if isinstance(physics, ThresholdedDownsampling):
-        return _FourierBank(physics, dampings)
+        return _FourierBank(physics, dampings, 1 / laplacian(physics.grid, physics.filter.device))
     return _IterativeBank(physics, dampings, y)
 
 
+def inverse_bank(physics: ThresholdedPhysics, dampings: Sequence[float]) -> Bank:
+    """As `wiener_bank`, under the white prior C = v."""
+    if isinstance(physics, ThresholdedDownsampling):
+        return _FourierBank(physics, dampings, 1.0)
+    return lambda y: torch.stack([physics.invert(y, 0.0, damping) for damping in dampings], 1)
+
+
 class _FourierBank:
-    def __init__(self, physics: ThresholdedDownsampling, dampings: Sequence[float]) -> None:
-        prior = 1 / laplacian(physics.grid, physics.filter.device)
+    def __init__(self, physics: ThresholdedDownsampling, dampings: Sequence[float], prior: Tensor | float) -> None:
         gram = physics.gram(prior)
         self.physics = physics
-        self.gains = [(prior / (gram + damping)).to(physics.filter.dtype) for damping in dampings]
+        self.gains = torch.stack([(prior / (gram + damping)).to(physics.filter.dtype) for damping in dampings], 1)
 
     def __call__(self, y: Tensor) -> Tensor:
         spectrum = self.physics.spectrum_of(y) * self.physics.transfer.conj()
-        bank = y.new_empty(len(y), len(self.gains), *self.physics.img_size)
-        for index, gain in enumerate(self.gains):
-            bank[:, index] = irfft2(spectrum * gain, s=self.physics.grid)
-        return bank
+        return irfft2(spectrum[:, None] * self.gains, s=self.physics.grid)
 
 
 class _IterativeBank:

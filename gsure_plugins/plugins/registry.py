@@ -116,13 +116,11 @@ def build(kind: str, name: str, /, *args: Any, offered: dict[str, Any] | None = 
     """Call a registered target. It must take all ``options``, and gets those of ``offered`` that it names."""
     target = load(kind, name)
     options = {key: value for key, value in (offered or {}).items() if accepts(target, key)} | options
-    signature = inspect.signature(target)
     try:
-        signature.bind(*args, **options)
-    except TypeError as error:
-        takes = ", ".join(signature.parameters) or "no options"
+        return target(*args, **options)
+    except TypeError as error:  # a missing, unknown or wrongly typed option
+        takes = ", ".join(inspect.signature(target).parameters) or "no options"
         raise InputError(f"{kind} {name!r}: {error} (it takes {takes})") from error
-    return target(*args, **options)
 
 
 @cache

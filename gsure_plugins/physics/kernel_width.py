@@ -1,0 +1,69 @@
+"""Recognise a kernel that is wider than the blur in the image. Inverting such a kernel makes the image ring."""
+
+import math
+
+import numpy as np
+from scipy.fft import fftfreq, rfft2, rfftfreq
+from scipy.optimize import minimize
+from torch import Tensor
+
+from gsure_plugins.physics.borders import kernel_extent
+from gsure_plugins.physics.fourier import ThresholdedDownsampling
+from gsure_plugins.physics.kernels import narrowed
+
+_RATIOS = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
+_TOLERATED = 0.95
+# The gain in log-likelihood for each frequency that a ratio of 0.85 needs. Smaller ratios need more.
+_EVIDENCE = 0.008
+_MAX_WINDOWS = 8
+
+
+def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
+    """The ratio to narrow a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
+
+    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. Widening is never
+    proposed, because a smooth scene would pass for a wider blur.
+    """
+    extent = max(kernel_extent(physics.filter))
+    side = min(max(128, 8 * extent), 512, *y.shape[2:])
+    if physics.factor > 1 or extent < 3 or side < max(32, 2 * extent):
+        return 1.0
+    radius = np.hypot(fftfreq(side)[:, None], rfftfreq(side))
+    used = radius > 3 / side
+    power, log_radius = _periodogram(y[0].mean(0).cpu().numpy(), side)[used], np.log(radius[used] / 0.1)
+    if not power.all():
+        return 1.0
+    kernel = physics.filter[0].mean(0, keepdim=True).cpu().numpy()
+    fold = math.ceil(max(kernel.shape) / side)  # a finer grid holds the whole kernel
+
+    def misfit(ratio: float) -> float:
+        transfer = rfft2(narrowed(kernel, ratio)[0], (fold * side,) * 2)[::fold, ::fold]
+        return _whittle(power, np.abs(transfer[used]) ** 2, log_radius)
+
+    misfits = np.array([misfit(ratio) for ratio in _RATIOS])
+    ratio, gain = float(_RATIOS[misfits.argmin()]), misfits[0] - misfits.min()
+    needed = max(_EVIDENCE * max(1, (1 - ratio) / 0.15) ** 2, 40 / y[0, 0].numel())
+    return ratio if ratio < _TOLERATED and gain > needed else 1.0
+
+
+def _periodogram(image: np.ndarray, side: int) -> np.ndarray:
+    rows, columns = (np.linspace(0, n - side, min(2 * n // side - 1, _MAX_WINDOWS)).astype(int) for n in image.shape)
+    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side))[rows[:, None], columns].astype(float)
+    taper = np.hanning(side + 2)[1:-1]
+    spectra = rfft2((windows - windows.mean((2, 3), keepdims=True)) * np.outer(taper, taper))
+    return np.mean(np.abs(spectra) ** 2, (0, 1))
+
+
+def _whittle(power: np.ndarray, response: np.ndarray, log_radius: np.ndarray) -> float:
+    """The least misfit over the image's level and slope, and the noise's level."""
+
+    def misfit(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        signal, noise = response * np.exp(parameters[0] - parameters[1] * log_radius), np.exp(parameters[2])
+        model = signal + noise
+        slope = (1 - power / model) / model
+        gradient = [slope * signal, -slope * signal * log_radius, slope * noise]
+        return np.mean(np.log(model) + power / model), np.mean(gradient, 1)
+
+    level, floor = np.log(power.mean()), np.log(np.quantile(power, 0.1))
+    bounds = [(level - 30, level + 30), (0, 4), (floor - 30, floor + 30)]
+    return minimize(misfit, [level, 2, floor], jac=True, method="L-BFGS-B", bounds=bounds).fun

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import photo, psnr
+from PIL import Image
+
+from gsure_plugins.benchmark import runner
+
+
+@pytest.fixture
+def benchmark(gsure):
+    """A data folder in the published layout, and the command on it."""
+    for name in "abcde":
+        image = Image.fromarray(np.rint(photo(48) * 255).astype(np.uint8))
+        for folder, side in (("set5", 48), ("noisy_sr/set5/x2_truth", 48), ("noisy_sr/set5/x2_sigma25", 24)):
+            Path("data", folder).mkdir(parents=True, exist_ok=True)
+            image.resize((side, side), Image.LANCZOS).save(f"data/{folder}/{name}.png")
+    return lambda *arguments: gsure("benchmark", "--data", "data", *arguments)
+
+
+def rows():
+    return json.loads(Path("benchmark.json").read_text())["rows"]
+
+
+def test_scores_are_right_and_stand_beside_the_published_ones(benchmark):
+    status, table, _ = benchmark("--preset", "noisy-x2-25", "--method", "bicubic")
+    small, truth = (Image.open(f"data/noisy_sr/set5/x2_{kind}/a.png") for kind in ("sigma25", "truth"))
+    expected = psnr(np.asarray(small.resize((48, 48), Image.BICUBIC)) / 255, np.asarray(truth) / 255)
+    assert status == 0 and rows()[0]["psnr"] == pytest.approx(expected, abs=0.15) and "22.91" in table
+    assert 0.7 < rows()[0]["ssim"] < 1 and 0.7 < rows()[0]["fsim"] < 1
+
+
+def test_a_run_resumes_and_keeps_other_rows(benchmark, monkeypatch):
+    arguments = ("--preset", "sr-3", "--method", "bicubic", "--image", "a")
+    first = benchmark(*arguments)
+    benchmark("--preset", "deblur-1", "--method", "bicubic", "--image", "a")
+    monkeypatch.setattr(runner, "_score", None)
+    assert benchmark(*arguments) == first and len(rows()) == 2
+
+
+def test_the_ablation_and_the_curves_are_drawn(benchmark):
+    methods = ("--method", "ablation", "--method", "p-gsure", "--option", "steps=4")
+    assert benchmark("--preset", "sr-5", "--image", "a", "--crop", 32, *methods, "--plots", "plots")[0] == 0
+    assert len({row["psnr"] for row in rows()}) == 5 and None not in rows()[-1]["curve"][0]
+    assert len(list(Path("plots").glob("*.png"))) == 2
+
+
+@pytest.mark.parametrize("peer", ["tv", "wiener", "richardson-lucy"])
+@pytest.mark.parametrize("preset", ["deblur-5", "sr-3", "sr-1"])
+def test_peers_are_given_the_right_problem(benchmark, peer, preset):
+    assert benchmark("--preset", preset, "--image", "a", "--method", f"peer:{peer}", "--method", "bicubic")[0] == 0
+    assert rows()[0]["psnr"] > rows()[1]["psnr"]
+
+
+def test_another_file_is_not_written_over(benchmark):
+    Path("benchmark.json").write_text("[1]")
+    status, _, errors = benchmark("--preset", "sr-3", "--method", "bicubic")
+    assert status == 2 and "not a benchmark" in errors and Path("benchmark.json").read_text() == "[1]"
