@@ -14,7 +14,16 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gsure_plugins import plugins
-from gsure_plugins.arrays import Units, check_sigma, check_size, checked_image, full_range, to_array, to_float, to_tensor
+from gsure_plugins.arrays import (
+    Units,
+    check_sigma,
+    check_size,
+    checked_image,
+    full_range,
+    to_array,
+    to_float,
+    to_tensor,
+)
 from gsure_plugins.diagnosis import NEGATIVE_RISK, residual_warnings, sigma_warnings, whiten
 from gsure_plugins.errors import InputError, RestorationWarning, require
 from gsure_plugins.fitting import Observer, Outcome, solve
@@ -29,7 +38,7 @@ from gsure_plugins.physics.clipping import clip_levels
 from gsure_plugins.physics.convert import require_linear
 from gsure_plugins.physics.jpeg import jpeg_noise
 from gsure_plugins.physics.kernel_width import fitting_width
-from gsure_plugins.physics.kernels import make_kernel, narrowed
+from gsure_plugins.physics.kernels import make_kernel, resized
 from gsure_plugins.physics.noise import noise_std, typical_std
 from gsure_plugins.physics.tensors import seeded
 from gsure_plugins.report import Result
@@ -69,7 +78,7 @@ def restore(
         method: A registered name, or a Reconstructor.
         effort: ``"quick"``, ``"standard"`` or ``"best"``, for methods that have efforts.
         device: ``None`` takes a GPU if there is one.
-        trust_kernel: Use the kernel as given, even if the image shows that it is too wide.
+        trust_kernel: Use the kernel as given, even if the image shows that its width is wrong.
         options: Keywords for the method, such as ``{"steps": 500}``.
         operator: A registered operator in place of the convolution, built with ``operator_options``.
         denoiser: A registered denoiser for the plug-and-play methods, built with ``denoiser_options``.
@@ -92,16 +101,16 @@ def restore(
             y, physics = y[:, :1], ThresholdedDownsampling((1, *size[1:]), physics.filter, scale)
         image_size(y, physics)
         width = 1.0 if trust_kernel or operator is not None else fitting_width(y, physics)
-        if width < 1:
-            physics.update(filter=narrowed(physics.filter[0].cpu().numpy(), width))
+        if width != 1:
+            physics.update(filter=resized(physics.filter[0].cpu().numpy(), width))
         physics.noise_model, messages = _noise(y, physics, sigma, stored, values, units)
         if operator is None:
             # Where the noise outweighs any error, the pseudo-inverse and the risk would be mostly noise.
             physics.threshold = min(max(10 * typical_std(y, physics), 0.01), 0.3)
         outcome, residual = _solve(model, y, physics, seed, observer)
 
-    if width < 1:
-        messages.append(f"the kernel is wider than the image's blur, so it was narrowed to {width:.0%} of its width")
+    if width != 1:
+        messages.append(f"the kernel does not fit the image's blur, so it was resized to {width:.0%} of its width")
     messages += outcome.warnings + residual_warnings(residual) + [NEGATIVE_RISK] * (outcome.risk < 0)
     for message in messages:
         warnings.warn(message, RestorationWarning, stacklevel=2)

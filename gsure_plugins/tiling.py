@@ -19,7 +19,7 @@ class Tiled(Method):
 
     Args:
         tile: The largest side of a tile before overlap, in restored pixels.
-        overlap: What is added on each side, besides half the kernel.
+        overlap: What is added on each side, besides the reach of the deconvolution.
     """
 
     bounded_memory = True

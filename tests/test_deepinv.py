@@ -22,12 +22,18 @@ PATCHES = tensor(photo(256, channels=1)).unfold(2, 32, 32).unfold(3, 32, 32).res
 TRAIN, TEST = PATCHES[torch.arange(64) % 5 > 0], PATCHES[::5]
 
 
-def network():
-    torch.manual_seed(1)
-    return dinv.models.ArtifactRemoval(dinv.models.DnCNN(1, 1, depth=4, nf=16, pretrained=None), mode="direct")
+class Small(dinv.models.Reconstructor):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(1)
+        layers = [torch.nn.Conv2d(inputs, outputs, 3, padding=1) for inputs, outputs in ((1, 16), (16, 16), (16, 1))]
+        self.layers = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
+
+    def forward(self, y, physics, **kwargs):
+        return y + self.layers(y - 0.5)
 
 
-def blur(kernel="gaussian:0.7", sigma=0.04):
+def blur(kernel="gaussian:0.7", sigma=0.08):
     return ThresholdedBlur((1, 32, 32), kernel, noise_model=P.GaussianNoise(sigma))
 
 
@@ -36,8 +42,8 @@ def loader(**tensors):
 
 
 def trained(losses, physics, data, epochs, **options):
-    model = network()
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    model = Small()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     trainer = dinv.Trainer(
         model,
@@ -71,15 +77,15 @@ def test_training_on_measurements_alone_comes_within_a_decibel_of_supervision():
     "physics", [blur(), P.BlurFFT((1, 32, 32), torch.ones(1, 1, 1, 1), noise_model=P.GaussianNoise(0.1))]
 )
 def test_training_beside_ei_with_a_kernel_and_sigma_for_each_sample(physics):
-    generator = P.generator.MotionBlurGenerator((5, 5)) + P.generator.SigmaGenerator(0.03, 0.08)
+    generator = P.generator.MotionBlurGenerator((5, 5)) + P.generator.SigmaGenerator(0.07, 0.13)
     losses = [L.ProjectedGSURELoss(threshold=0.3), L.RedegradationLoss(), dinv.loss.EILoss(dinv.transform.Shift())]
     options = {"online_measurements": True, "physics_generator": generator}
     model = trained(losses, copy.deepcopy(physics), loader(x=TRAIN), 6, **options)
-    assert score(model, blur(sigma=0.06)) > score(lambda y, _: y, blur(sigma=0.06)) + 1
+    assert score(model, blur(sigma=0.1)) > score(lambda y, _: y, blur(sigma=0.1)) + 1
 
 
 def test_the_adversarial_trainer_moves_both_players():
-    model, critic, physics = network(), PatchCritic(1, 8, clip=None), blur()
+    model, critic, physics = Small(), PatchCritic(1, 8, clip=None), blur()
     before = copy.deepcopy((model, critic))
     optimizer = dinv.training.AdversarialOptimizer(*(torch.optim.SGD(m.parameters(), 0.1) for m in (model, critic)))
     options = {"losses": L.NoiseGeneratorLoss(), "losses_d": L.NoiseCriticLoss(), "D": critic, "metrics": None}
@@ -92,9 +98,9 @@ def test_the_adversarial_trainer_moves_both_players():
 def test_a_pretrained_model_is_adapted_and_the_callers_copy_is_not():
     mild = blur("gaussian:0.4", 0.01)
     model = trained(dinv.loss.SupLoss(), mild, loader(x=TRAIN, y=mild(TRAIN)), 5)
-    x, y, physics = problem(96, "gaussian:0.8", sigma=0.06, channels=1)
+    x, y, physics = problem(96, "gaussian:0.8", sigma=0.08, channels=1)
     before = model(y, physics).detach()
-    assert psnr(models.ProjectedGSURE(100, backbone=model)(y, physics), x) > psnr(before, x) + 1
+    assert psnr(models.ProjectedGSURE(200, 3e-3, backbone=model)(y, physics), x) > psnr(before, x) + 1
     assert torch.equal(model(y, physics), before) and not model.training
 
 
@@ -123,8 +129,8 @@ def test_our_operators_give_what_deepinvs_give_in_its_optimisers(name, factor):
     "denoiser", [dinv.models.WaveletDenoiser(level=2), dinv.models.TGVDenoiser(n_it_max=20), models.ColorBM3D()]
 )
 def test_any_deepinv_denoiser_works_in_admm(denoiser):
-    x, y, physics = problem(32, "gaussian:0.8", sigma=0.02)
-    assert psnr(PnPADMM(denoiser, iterations=4)(y, physics), x) > psnr(y, x)
+    x, y, physics = problem(48, "gaussian:0.8", sigma=0.02)
+    assert psnr(PnPADMM(denoiser, iterations=4)(y, physics), x) > psnr(physics.A_dagger(y), x) + 3
 
 
 @pytest.mark.parametrize(

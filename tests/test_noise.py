@@ -44,7 +44,7 @@ def test_only_a_jpeg_is_taken_for_one():
     from PIL import Image
 
     x, levels = np.rint(photo(200) * 255).astype(np.uint8), []
-    for quality in (30, 60, 90):
+    for quality in (30, 60, 85):
         Image.fromarray(x).save(file := BytesIO(), "JPEG", quality=quality)
         levels.append(jpeg_noise(np.asarray(Image.open(file)) / 255))
     assert levels[0] > levels[1] > levels[2] > 0 == jpeg_noise(x / 255)

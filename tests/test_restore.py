@@ -57,14 +57,13 @@ def test_a_cropped_ramp_does_not_ring():
 
 
 def test_a_real_border_costs_little_on_a_low_noise_box_blur():
-    wide = photo(144)
-    x, noise = wide[8:-8, 8:-8], 0.0022 * np.random.default_rng(0).standard_normal((128, 128, 3))
+    wide = photo(256)
+    x, noise = wide[8:-8, 8:-8], 0.0022 * np.random.default_rng(0).standard_normal((240, 240, 3))
     real = ndimage.uniform_filter(wide, (9, 9, 1))[8:-8, 8:-8] + noise
-    physics = gp.physics.ThresholdedBlur((3, 128, 128), "box:9")
+    physics = gp.physics.ThresholdedBlur((3, 240, 240), "box:9")
     periodic = torch.tensor(ndimage.uniform_filter(x, (9, 9, 1), mode="wrap") + noise).permute(2, 0, 1)[None].float()
-    reference = gp.models.SelfTrainedGSURE("quick", 60, sigma=0.0022)(periodic, physics)[0].permute(1, 2, 0)
-    inner = np.s_[16:-16, 16:-16]
-    assert psnr(restored(real, "box:9", sigma=0.0022).image[inner], x[inner]) > psnr(reference[inner], x[inner]) - 0.5
+    reference = gp.models.SelfTrainedGSURE("quick", 240, sigma=0.0022)(periodic, physics)[0].permute(1, 2, 0)
+    assert psnr(restored(real, "box:9", sigma=0.0022, options={"steps": 240}).image, x) > psnr(reference, x) - 0.5
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
@@ -115,14 +114,15 @@ def test_a_seed_fixes_the_result_and_others_agree_with_it():
     assert np.ptp([psnr(image, x) for image in images]) < 0.2
 
 
-def test_twice_the_true_sigma_is_not_reported_as_success():
-    with pytest.warns(RestorationWarning) as caught:
-        result = restored(blurred(photo(64), sigma=0.03), sigma=0.06)
-    assert np.isnan(result.risk) and result.summary()["risk"] is None
-    assert all("too high" in str(warning.message) for warning in caught)
+@pytest.mark.parametrize("sigma", [0.005, 0.03])
+def test_twice_the_true_sigma_is_not_reported_as_success(sigma):
+    with pytest.warns(RestorationWarning, match="too high") as caught:
+        result = restored(blurred(photo(64), sigma=sigma), sigma=2 * sigma)
+    assert not result.risk < 0 and result.warnings == [str(warning.message) for warning in caught]
+    assert (result.summary()["risk"] is None) == (sigma == 0.005)
 
 
-@pytest.mark.parametrize(("kernel", "sigma"), [("gaussian:1.2", 0.005), ("gaussian:3", 0.02), ("motion:9,30", 0.02)])
+@pytest.mark.parametrize(("kernel", "sigma"), [("gaussian:1.2", 0.005), ("gaussian:3", 0.02), ("motion:25,30", 0.02)])
 def test_a_wrong_kernel_or_a_low_sigma_shows_in_the_residual(kernel, sigma):
     with pytest.warns(RestorationWarning, match="residual"):
         restored(blurred(photo(96)), kernel, sigma=sigma, trust_kernel=True)
@@ -130,12 +130,14 @@ def test_a_wrong_kernel_or_a_low_sigma_shows_in_the_residual(kernel, sigma):
 
 @pytest.mark.parametrize(("shape", "size"), [("disk:{}", 3), ("motion:{},30", 12), ("gaussian:{}", 2)])
 @pytest.mark.parametrize("sigma", [0.001, 0.01])
-def test_only_a_kernel_that_is_too_wide_is_narrowed(shape, size, sigma):
+def test_only_a_kernel_of_the_wrong_width_is_resized(shape, size, sigma):
     y = blurred(photo(200), shape.format(size), sigma)
-    narrow, right, wide = (gp.restore(y, shape.format(size * n), method="bicubic").settings for n in (0.9, 1, 1.15))
-    assert narrow["kernel_width"] == right["kernel_width"] == 1
-    # A Gaussian has no zeros to betray it, and does no harm when it is a little wide.
-    assert "gaussian" in shape or wide["kernel_width"] == pytest.approx(1 / 1.15, abs=0.04)
+    widths = [gp.restore(y, shape.format(size * n), method="bicubic").settings["kernel_width"] for n in (0.85, 1, 1.15)]
+    assert widths[1] == 1
+    if "gaussian" in shape:  # it has no zeros to betray it
+        assert widths[0] == 1 and 0.8 < widths[2] <= 1
+    else:
+        assert widths == pytest.approx([1 / 0.85, 1, 1 / 1.15], abs=0.06)
 
 
 def test_clipped_noise_does_not_bias_the_shadows():

@@ -1,7 +1,7 @@
 """The default method."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -30,7 +30,7 @@ _CONTRAST = 0.24
 _PATCH = 64
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _GSURE_SHARE, _GSURE_WEIGHT = 0.25, 0.5
-_REFRESHES, _REFRESHES_PER_REPORT = 24, 4
+_REFRESHES, _REFRESHES_PER_REPORT = 24, 5
 _TILE, _OVERLAP = 480, 16
 _NEGLIGIBLE_CLIPPING = 1e-3  # of a tile's samples
 
@@ -74,6 +74,8 @@ class SelfTrainedGSURE(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         is_convolution = isinstance(physics, ThresholdedDownsampling)
         sides = clipped_sides(y) if is_convolution else torch.zeros_like(y, dtype=torch.int8)
+        if sensor_noise(physics.noise_model, y).signal_dependent:
+            sides.clamp_(min=0)  # a pile-up at the bottom is samples that caught no photon
         y, level, scale = _standardise(y, physics)
         sigma = typical_std(y, physics)
         patches = self._patch_operator(physics)
@@ -88,19 +90,21 @@ class SelfTrainedGSURE(Method):
             x = model.average(y, physics, range(self.effort.symmetries))
             return polish(x, y, physics, sigma, self.effort.polish) if self.effort.polish else x
 
+        def risk_of(estimator: Callable[..., Tensor], restored: Tensor | None = None) -> float:
+            noisy = sample.noisy_everywhere()
+            restored = estimator(noisy, sample.physics) if restored is None else restored
+            return float(gsure(noisy, restored, sample.physics, estimator)) * scale**2
+
         for refresh, fit in enumerate(self._train(model, sample)):
             with torch.no_grad():
-                output, risk = once(sample.y, sample.physics, refresh), math.nan
-                if refresh % _REFRESHES_PER_REPORT == 0:
-                    same = lambda y, physics, member=refresh: once(y, physics, member)  # noqa: E731
-                    risk = float(gsure(sample.y, output, sample.physics, same)) * scale**2
-                    outcome.history.append((fit.steps_done, risk))
-                sample.move_towards(output)
+                sample.move_towards(once(sample.y, sample.physics, refresh))
+                risk = math.nan if refresh % _REFRESHES_PER_REPORT else risk_of(once)
+            outcome.history += [(fit.steps_done, risk)] * math.isfinite(risk)
             image = sample.estimate * scale + level if sample.is_whole else None
             observer(Progress(fit.steps_done, self.effort.steps, image, risk))
         with torch.no_grad():
             x = restore(sample.y, sample.physics)
-            outcome.risk = float(gsure(sample.y, x, sample.physics, restore)) * scale**2
+            outcome.risk = risk_of(restore, None if sample.margin else x)
             if not sample.is_whole:
                 assert isinstance(physics, ThresholdedDownsampling)
                 tiles = Tiles(y, physics, _TILE, _OVERLAP)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.clipping import declip
-from gsure_plugins.physics.noise import noise_std
+from gsure_plugins.physics.margin import Margin
+from gsure_plugins.physics.noise import draw_noise, noise_std
 from gsure_plugins.physics.wiener import wiener_bank
 from gsure_plugins.physics.windows import cut_measurements, detailed_corners, mosaic
 
@@ -40,12 +41,24 @@ class TrainingSample:
         self.seen, self.sides, self.physics, self.patches = y, sides, physics, patches
         self.y, self.estimate, self.residual = y.clone(), estimate.clone(), y - physics.A(estimate)
         self.positions = torch.tensor(y.shape[2:], device=y.device)
+        self.margin, self.margin_noise = None, torch.zeros_like(y)
+        if isinstance(physics, ThresholdedDownsampling) and physics.measured:
+            rows, columns = physics.measured
+            self.margin = Margin(y[..., :rows, :columns], physics, roughness=0.02)
+            self.margin_noise = draw_noise(noise_std(y, physics))
+            self.margin_noise[..., :rows, :columns] = 0
 
     def move_towards(self, output: Tensor) -> None:
-        """Move the estimate halfway, and revise the clipped samples. All in place, as a CUDA graph needs."""
+        """Move the estimate halfway, and revise the clipped samples and the margin. In place, for a CUDA graph."""
         expected = self.physics.A(self.estimate.lerp_(output, 0.5))
         self.y.copy_(declip(self.seen, self.sides, expected, noise_std(expected, self.physics)))
+        if self.margin is not None:
+            self.y.copy_(expected + self.margin.extend(self.y - expected))
         torch.sub(self.y, expected, out=self.residual)
+
+    def noisy_everywhere(self) -> Tensor:
+        """The measurement as a risk estimate needs it. Left in the margin, this noise would pile up."""
+        return self.y + self.margin_noise
 
     def synthetic_inputs(self) -> dict[str, Any]:
         return {"y": self.y, "x_net": self.estimate, "physics": self.patches}

@@ -1,19 +1,17 @@
 """Real borders: embed a measurement in a larger periodic one, so that Fourier methods apply without ringing."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from deepinv.physics import Blur, Downsampling, Physics
 from scipy.fft import next_fast_len
 from torch import Tensor
-from torch.fft import irfft, irfft2, rfft, rfft2
 
 from gsure_plugins.physics.clipping import clip_levels
-from gsure_plugins.physics.fourier import ThresholdedDownsampling, laplacian
-from gsure_plugins.physics.noise import noise_std, typical_std
+from gsure_plugins.physics.fourier import ThresholdedDownsampling
+from gsure_plugins.physics.margin import Margin
+from gsure_plugins.physics.noise import noise_std
 from gsure_plugins.physics.tensors import agree, fixed_probe
 
 _MAX_MARGIN = 160
@@ -46,12 +44,8 @@ def embed(y: Tensor, physics: ThresholdedDownsampling, origin: tuple[int, int] =
     height, width = (2 * next_fast_len(math.ceil(n / 2), real=True) for n in needed)
     periodic = physics.on_grid(height * factor, width * factor)
 
-    signal = 0.08 * float(y.var()) * periodic.gram(1 / laplacian(periodic.grid, y.device))
-    signal = signal[0, :, :height, : width // 2 + 1] / periodic.power[0, :, :1, :1].mean().clamp_min(1e-12)
-    noise = typical_std(y, physics) ** 2 + 1e-7 * float(y.var()) + 1e-30
-    fillers = [_MarginFiller(1 / (channel + noise), (height, width), y.shape[2:]) for channel in signal]
-    extended = torch.stack([fillers[index % len(fillers)](channel) for index, channel in enumerate(y[0])])[None]
-
+    periodic.measured = tuple(y.shape[2:])
+    extended = Margin(y, periodic, roughness=0.08).extend(y)
     extended = (extended + noise_std(extended, physics) * torch.randn_like(extended)).clamp(*clip_levels(y))
     extended[..., : y.shape[2], : y.shape[3]] = y
     return Embedding(extended, periodic, size, origin)
@@ -109,53 +103,3 @@ def kernel_extent(filter: Tensor) -> tuple[int, int]:
         inside = int((profile[order].cumsum(0) < 0.99 * profile.sum()).sum())
         extents.append(2 * int(distance[inside]) + 1)
     return extents[0], extents[1]
-
-
-class _MarginFiller:
-    """Minimise a stationary Gaussian's energy over the margin, by conjugate gradients in float64.
-
-    The margin is a horizontal and a vertical strip. Each alone is solved exactly, which leaves only their
-    crossing to iterate on.
-    """
-
-    def __init__(self, precision: Tensor, grid: tuple[int, int], known: tuple[int, ...]) -> None:
-        self.precision, self.grid, (self.height, self.width) = precision, grid, known
-        stencil = irfft2(precision, s=grid)
-        self.solve_rows = _strip_solver(stencil, grid[0] - self.height)
-        self.solve_columns = _strip_solver(stencil.T, grid[1] - self.width)
-
-    def __call__(self, known: Tensor) -> Tensor:
-        mean = known.double().mean()
-        filled = F.pad(known.double() - mean, (0, self.grid[1] - self.width, 0, self.grid[0] - self.height))
-        residual = self._pull(filled).neg_()
-        direction = self._precondition(residual)
-        energy = torch.vdot(residual.flatten(), direction.flatten())
-        for _ in range(500):
-            if energy < 0.1:  # in units of one sample's noise variance
-                break
-            pull = self._pull(direction)
-            length = float(energy / torch.vdot(direction.flatten(), pull.flatten()))
-            filled.add_(direction, alpha=length)
-            step = self._precondition(residual.sub_(pull, alpha=length))
-            previous, energy = energy, torch.vdot(residual.flatten(), step.flatten())
-            direction = step.add_(direction, alpha=float(energy / previous))
-        return (filled + mean).to(known.dtype)
-
-    def _pull(self, image: Tensor) -> Tensor:
-        pull = irfft2(rfft2(image).mul_(self.precision), s=self.grid)
-        pull[: self.height, : self.width] = 0
-        return pull
-
-    def _precondition(self, residual: Tensor) -> Tensor:
-        step = torch.zeros_like(residual)
-        step[self.height :] = self.solve_rows(residual[self.height :])
-        step[:, self.width :] += self.solve_columns(residual[:, self.width :].T).T
-        return step
-
-
-def _strip_solver(stencil: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
-    """Invert the stencil on a strip of full width, where it is one small Toeplitz system for each frequency."""
-    lags = torch.arange(rows, device=stencil.device)
-    spectra = rfft(stencil[torch.arange(1 - rows, rows, device=stencil.device)]).T
-    inverse = torch.linalg.inv(spectra[:, lags[:, None] - lags + rows - 1])
-    return lambda strip: irfft((inverse @ rfft(strip).T[..., None])[..., 0].T, n=stencil.shape[1])

@@ -39,6 +39,7 @@ class ThresholdedDownsampling(ThresholdedPhysics):
     """
 
     filter: Tensor
+    measured: tuple[int, ...] | None = None  # the real part of a measurement that `embed` has given a margin
 
     def __init__(
         self,

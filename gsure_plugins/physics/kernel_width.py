@@ -1,4 +1,4 @@
-"""Recognise a kernel that is wider than the blur in the image. Inverting such a kernel makes the image ring."""
+"""Recognise a kernel whose width is not that of the blur in the image. Inverting it makes the image ring."""
 
 import math
 
@@ -9,20 +9,21 @@ from torch import Tensor
 
 from gsure_plugins.physics.borders import kernel_extent
 from gsure_plugins.physics.fourier import ThresholdedDownsampling
-from gsure_plugins.physics.kernels import narrowed
+from gsure_plugins.physics.kernels import resized
 
-_RATIOS = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
-_TOLERATED = 0.95
-# The gain in log-likelihood for each frequency that a ratio of 0.85 needs. Smaller ratios need more.
+_NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
+_WIDER = np.arange(1.025, 1.31, 0.025)
+_TOLERATED = 0.05
+# The gain in log-likelihood for each frequency that a change of 15% needs. Larger changes need more.
 _EVIDENCE = 0.008
 _MAX_WINDOWS = 8
 
 
 def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
-    """The ratio to narrow a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
+    """The ratio to stretch a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
 
-    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. Widening is never
-    proposed, because a smooth scene would pass for a wider blur.
+    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. A smooth scene would
+    pass for a wider blur, so a kernel is widened only if its spectrum has zeros, which no scene imitates.
     """
     extent = max(kernel_extent(physics.filter))
     side = min(max(128, 8 * extent), 512, *y.shape[2:])
@@ -34,16 +35,18 @@ def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
     if not power.all():
         return 1.0
     kernel = physics.filter[0].mean(0, keepdim=True).cpu().numpy()
-    fold = math.ceil(max(kernel.shape) / side)  # a finer grid holds the whole kernel
+    fold = math.ceil(1.4 * max(kernel.shape) / side)  # a finer grid holds the whole kernel
 
-    def misfit(ratio: float) -> float:
-        transfer = rfft2(narrowed(kernel, ratio)[0], (fold * side,) * 2)[::fold, ::fold]
-        return _whittle(power, np.abs(transfer[used]) ** 2, log_radius)
+    def gain_of(ratio: float) -> np.ndarray:
+        return np.abs(rfft2(resized(kernel, ratio)[0], (fold * side,) * 2)[::fold, ::fold])
 
-    misfits = np.array([misfit(ratio) for ratio in _RATIOS])
-    ratio, gain = float(_RATIOS[misfits.argmin()]), misfits[0] - misfits.min()
-    needed = max(_EVIDENCE * max(1, (1 - ratio) / 0.15) ** 2, 40 / y[0, 0].numel())
-    return ratio if ratio < _TOLERATED and gain > needed else 1.0
+    given = gain_of(1)
+    has_zeros = any((line - np.minimum.accumulate(line)).max() > 0.03 for line in (given[0], given[: side // 2, 0]))
+    ratios = np.r_[_NARROWER, _WIDER] if has_zeros and 1.4 * max(kernel.shape) < min(y.shape[2:]) else _NARROWER
+    misfits = np.array([_whittle(power, gain_of(ratio)[used] ** 2, log_radius) for ratio in ratios])
+    ratio, evidence = float(ratios[misfits.argmin()]), misfits[0] - misfits.min()
+    needed = max(_EVIDENCE * max(1, abs(1 - ratio) / 0.15) ** 2, 40 / y[0, 0].numel())
+    return ratio if abs(1 - ratio) > _TOLERATED and evidence > needed else 1.0
 
 
 def _periodogram(image: np.ndarray, side: int) -> np.ndarray:

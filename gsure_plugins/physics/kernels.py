@@ -82,12 +82,13 @@ def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int,
     return array if scale == 1 else _centre(array, scale)
 
 
-def narrowed(kernel: np.ndarray, ratio: float) -> np.ndarray:
-    """Shrink a ``(C, h, w)`` filter towards its centre of mass, keeping its shape and sum."""
+def resized(kernel: np.ndarray, ratio: float) -> np.ndarray:
+    """Stretch a ``(C, h, w)`` filter about its centre of mass, keeping its sum and its place."""
     matrices = []
     for profile in (kernel.sum((0, 2)), kernel.sum((0, 1))):
-        taps = np.arange(len(profile)) - np.average(np.arange(len(profile)), weights=profile)
-        matrix = _lanczos(taps[:, None] - ratio * taps)
+        pad = math.ceil(max(ratio - 1, 0) * len(profile) / 2)
+        taps = np.arange(-pad, len(profile) + pad) - np.average(np.arange(len(profile)), weights=profile)
+        matrix = _lanczos((taps[:, None] - ratio * taps[pad : len(taps) - pad]) / max(ratio, 1))
         matrices.append(matrix / matrix.sum(0))
     return matrices[0] @ kernel @ matrices[1].T
 

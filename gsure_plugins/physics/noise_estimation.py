@@ -65,16 +65,18 @@ class _Channel:
     def __init__(self, quiet: np.ndarray, activity: np.ndarray, brightness: Tensor) -> None:
         self.quiet, self.activity, self.brightness = quiet, activity, brightness.numpy()
 
-    def variance(self, directions: np.ndarray | slice = slice(None), among: np.ndarray | slice = slice(None)) -> float:
+    def flattest(self, among: np.ndarray) -> np.ndarray:
         # White noise is independent between directions, so choosing by activity does not bias the quiet ones.
-        activity, quiet = self.activity[among], self.quiet[among][:, directions]
-        flattest = quiet[np.argsort(activity)[: max(len(activity) // 3, 1)]]
+        return among[np.argsort(self.activity[among])[: max(len(among) // 3, 1)]]
+
+    def variance(self, directions: np.ndarray | slice = slice(None), patches: np.ndarray | None = None) -> float:
+        quiet = self.quiet[self.flattest(np.arange(len(self.quiet))) if patches is None else patches][:, directions]
         freedom = quiet.shape[1]
-        return float(np.median(flattest.mean(1)) * freedom / chi2.median(freedom))
+        return float(np.median(quiet.mean(1)) * freedom / chi2.median(freedom))
 
     def by_brightness(self) -> list[tuple[float, float]]:
-        groups = np.array_split(np.argsort(self.brightness), _BRIGHTNESS_BINS)
-        return [(float(self.brightness[g].mean()), self.variance(among=g)) for g in groups if len(g) >= 200]
+        groups = [self.flattest(group) for group in np.array_split(np.argsort(self.brightness), _BRIGHTNESS_BINS)]
+        return [(float(np.median(self.brightness[g])), self.variance(patches=g)) for g in groups if len(g) >= 66]
 
 
 def _shot_noise(channels: list[_Channel]) -> SensorNoise | None:

@@ -14,13 +14,15 @@ from gsure_plugins.physics.noise import typical_std
 from gsure_plugins.physics.wiener import wiener_bank
 from gsure_plugins.physics.windows import cut_measurements
 
+_MAX_REACH = 128
+
 
 class Tiles:
     """Equal tiles that cover one periodic measurement.
 
     Args:
         side: The largest side of a tile before overlap, in restored pixels.
-        overlap: What is added on each side, besides half the kernel.
+        overlap: What is added on each side, besides the reach of the deconvolution.
 
     Attributes:
         physics: The operator of one tile.
@@ -29,7 +31,9 @@ class Tiles:
 
     def __init__(self, y: Tensor, physics: ThresholdedDownsampling, side: int, overlap: int) -> None:
         factor = physics.factor
-        halo = math.ceil((overlap + min(max(kernel_extent(physics.filter)) // 2, 128)) / factor)
+        variance = float(y.var())
+        damping = (typical_std(y, physics) ** 2 + 1e-6 * variance) / (0.08 * variance + 1e-20) + 1e-12
+        halo = math.ceil((overlap + min(_reach(physics, damping), _MAX_REACH)) / factor)
         cores = [math.ceil(n / math.ceil(n * factor / side)) for n in y.shape[2:]]
         self.physics = physics.on_grid(*(2 * next_fast_len(-(-core // 2) + halo) * factor for core in cores))
         starts = (range(-halo, n - halo, core) for n, core in zip(y.shape[2:], cores, strict=True))
@@ -39,8 +43,6 @@ class Tiles:
             for length, core in zip(self.physics.grid, cores, strict=True)
         )
         self.weight = rows[:, None] * columns
-        variance = float(y.var())
-        damping = (typical_std(y, physics) ** 2 + 1e-6 * variance) / (0.08 * variance + 1e-20) + 1e-12
         self.estimate = wiener_bank(physics, [damping], y)(y)[:, 0]
         self.residual = y - physics.A(self.estimate)
 
@@ -57,6 +59,15 @@ class Tiles:
             coverage.view(-1).index_add_(0, where, self.weight.flatten())
             x[0].flatten(1).index_add_(1, where, (restored[0] * self.weight).flatten(1))
         return x.div_(coverage)
+
+
+def _reach(physics: ThresholdedDownsampling, damping: float) -> int:
+    """How far one sample's influence on the Wiener estimate goes. A kernel with zeros rings far beyond its width."""
+    cells = 4 * _MAX_REACH // physics.factor
+    impulse = physics.filter.new_zeros(1, physics.img_size[0], cells, cells)
+    impulse[..., cells // 2, cells // 2] = 1
+    response = wiener_bank(physics.on_grid(*[cells * physics.factor] * 2), [damping], impulse)(impulse)[:, 0]
+    return max(*kernel_extent(response.square()), *kernel_extent(physics.filter)) // 2
 
 
 def _fade(length: int, start: int, core: int, width: int, like: Tensor) -> Tensor:
