@@ -103,6 +103,8 @@ class NetworkMethod(Method):
     """A method that is one fit on the whole image. A subclass supplies `prepare`; ADMM can then warm-start it."""
 
     reports_risk = False
+    inverts = False
+    """Whether its loss measures errors in the image, through the pseudo-inverse, and not in the measurement."""
 
     def __init__(self, steps: int, sigma: Level | None, threshold: float | None, seed: int) -> None:
         super().__init__(sigma, threshold, seed)

@@ -60,5 +60,7 @@ class DIP(NetworkMethod):
 class BackProjectionDIP(DIP):
     r"""`DIP` with the loss :math:`\|A^\dagger (A f - y)\|^2` (Zukerman, Tirer and Giryes), and the same arguments."""
 
+    inverts = True
+
     def data_term(self, y: Tensor, physics: ThresholdedPhysics) -> tuple[Loss, float]:
         return BackProjectionLoss(), float(physics.amplified_noise(noise_std(y, physics), physics.threshold))

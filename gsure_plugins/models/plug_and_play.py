@@ -33,7 +33,7 @@ def _network_pnp(
     steps: int = 4000,
     beta: float | None = None,
     rho: float | None = None,
-    iterations: int = 20,
+    iterations: int = 10,
     sigma: Level | None = None,
     threshold: float | None = None,
     precision: Precision = "auto",

@@ -23,6 +23,8 @@ class ProjectedGSURE(NetworkMethod):
         loss: Replaces `ProjectedGSURELoss`.
     """
 
+    inverts = True
+
     def __init__(
         self,
         steps: int = 4000,

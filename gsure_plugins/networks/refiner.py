@@ -10,6 +10,7 @@ from gsure_plugins.physics.colour import from_opponent, to_opponent
 from gsure_plugins.physics.wiener import Bank, inverse_bank, wiener_bank
 
 VARIANCES = (0.0005, 0.005, 0.05)  # the prior's v for each Wiener estimate
+_LEVEL_FLOOR = 0.1
 _ERROR_VARIANCES, _ERROR_GAINS = (3e-4, 1e-2), (64.0, 16.0)
 _INPUT_GAIN, _DIFFERENCE_GAIN, _OUTPUT_GAIN = 4.0, 16.0, 0.1
 
@@ -58,31 +59,31 @@ class WienerRefiner(nn.Module):
         smooth, inverses = self.banks[physics]
         estimates = smooth(y)
         middle = estimates[:, 1]
-        first = self._features(middle, estimates.diff(dim=1) * _DIFFERENCE_GAIN)
-        total = torch.zeros_like(middle)
+        # In units of the local noise level, dark and bright parts look alike to the network.
+        level = self.noise.std(middle) / self.sigma + _LEVEL_FLOOR if self.noise.signal_dependent else None
+        first, total = _features(middle, level, estimates.diff(dim=1) * _DIFFERENCE_GAIN), torch.zeros_like(middle)
         for symmetry in symmetries:
-            change = _correction(self.networks[0], *first, symmetry)
+            change = _correction(self.networks[0], first, level, symmetry)
             for network in self.networks[1:]:
                 x = middle + change
                 unexplained = inverses(y - physics.A(x)) * self.error_gains
-                features = self._features(x, change[:, None] * _DIFFERENCE_GAIN, unexplained)
-                change = change + _correction(network, *features, symmetry) / 2
+                features = _features(x, level, change[:, None] * _DIFFERENCE_GAIN, unexplained)
+                change = change + _correction(network, features, level, symmetry) / 2
             total = total + change
         return middle + total / len(symmetries)
 
-    def _features(self, x: Tensor, *others: Tensor) -> tuple[Tensor, Tensor | None]:
-        """What changes sign with the image, and the map of the noise's level, which does not."""
-        images = to_opponent(torch.cat([x[:, None] * _INPUT_GAIN, *others], 1).flatten(0, 1))
-        levels = None
-        if self.noise.signal_dependent:
-            levels = (self.noise.std(x.detach()) / self.noise.std(x.new_zeros(1))).log()
-        return images.view(len(x), -1, *x.shape[2:]), levels
+
+def _features(x: Tensor, level: Tensor | None, *details: Tensor) -> Tensor:
+    scaled = details if level is None else [detail / level[:, None] for detail in details]
+    images = torch.cat([x[:, None] * _INPUT_GAIN, *scaled], 1)
+    return to_opponent(images.flatten(0, 1)).view(len(x), -1, *x.shape[2:])
 
 
-def _correction(network: nn.Module, images: Tensor, levels: Tensor | None, symmetry: Tensor) -> Tensor:
+def _correction(network: nn.Module, features: Tensor, level: Tensor | None, symmetry: Tensor) -> Tensor:
     sign = 1 - 2 * symmetry[2]
-    seen = images * sign if levels is None else torch.cat([images * sign, levels], 1)
-    return from_opponent(_flipped(network(_flipped(seen, symmetry)), symmetry)) * (sign * _OUTPUT_GAIN)
+    seen = features * sign if level is None else torch.cat([features * sign, level.log()], 1)
+    change = from_opponent(_flipped(network(_flipped(seen, symmetry)), symmetry)) * (sign * _OUTPUT_GAIN)
+    return change if level is None else change * level
 
 
 class BackboneCorrection(nn.Module):

@@ -31,7 +31,7 @@ class PnPADMM(Method):
         fidelity: A network fit as the data step. ``None`` means :math:`\ell = \tfrac12 \|Ax - y\|^2`.
         beta: ``None`` scales it with the noise.
         rho: One value, or one for each iteration. ``None`` lowers the denoiser's level step by step for least
-            squares, and means 1 for a network.
+            squares, and holds it for a network.
     """
 
     def __init__(
@@ -89,8 +89,11 @@ class PnPADMM(Method):
     def _weights(self, sigma: float) -> tuple[float, np.ndarray]:
         if self.fidelity is None:
             last = 2 * max(sigma, 5 / 255)
-            beta = self.beta or 0.6 * sigma**2
-            default = 0.6 * sigma**2 / np.geomspace(max(_FIRST_STRENGTH, last), last, self.iterations) ** 2
+            beta, levels = 0.6 * sigma**2, np.geomspace(max(_FIRST_STRENGTH, last), last, self.iterations)
+        elif self.fidelity.method.inverts:
+            level = max(sigma, 10 / 255)
+            beta, levels = 2 * level**2, np.array(level)
         else:
-            beta, default = self.beta or max(sigma, 5 / 255) ** 2, np.ones(1)
-        return beta, np.broadcast_to(default if self.rho is None else self.rho, self.iterations).astype(float)
+            beta, levels = 2 * sigma**2, np.array(max(2 * sigma, 20 / 255))
+        rho = beta / levels**2 if self.rho is None else self.rho
+        return self.beta or beta, np.broadcast_to(rho, self.iterations).astype(float)
