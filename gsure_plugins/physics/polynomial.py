@@ -16,7 +16,7 @@ _ACCURACY = 0.01
 class ThresholdedPolynomial(WrappedPhysics):
     """Chebyshev iteration: within 1% of the pseudo-inverse above the threshold, and fading to zero below it.
 
-    It applies the operator and its adjoint about ``2.7 / threshold`` times.
+    It applies the operator and its adjoint about ``2.7 / threshold`` times, and fewer with damping.
     """
 
     largest: Tensor
@@ -44,7 +44,8 @@ class ThresholdedPolynomial(WrappedPhysics):
         radius = largest * (1 - ratio**2) / 2
         weight = radius / centre
         x = change = residual / centre
-        for _ in range(math.ceil(math.log(2 / _ACCURACY) / (2 * ratio))):
+        condition = float(((centre + radius) / (centre - radius)).max())
+        for _ in range(math.ceil(math.log(2 / _ACCURACY) * math.sqrt(condition) / 2)):
             residual = residual - self.wrapped.A_adjoint_A(change) - shift * change
             previous, weight = weight, 1 / (2 * centre / radius - weight)
             change = weight * (previous * change + 2 * residual / radius)
