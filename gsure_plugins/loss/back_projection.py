@@ -11,7 +11,7 @@ from gsure_plugins.physics.tensors import Measurement, sample_mean
 
 
 class BackProjectionLoss(Loss):
-    r""":math:`\|A^\dagger (A f - y)\|^2 / n`: projected GSURE without its noise terms, and with its ``threshold``."""
+    r"""$\|A^\dagger (A f - y)\|^2 / n$: projected GSURE without its noise terms, and with its ``threshold``."""
 
     def __init__(self, threshold: float | None = None) -> None:
         super().__init__()

@@ -15,17 +15,17 @@ from gsure_plugins.physics.tensors import Measurement, sample_mean
 
 
 class ProjectedGSURELoss(Loss):
-    r"""An unbiased estimate of the projected mean squared error :math:`\|P(f(y) - x)\|^2 / n`.
+    r"""An unbiased estimate of the projected mean squared error $\|P(f(y) - x)\|^2 / n$.
 
     $$n L = \|A^\dagger (A f(y) - y)\|^2 + \tfrac{2}{\tau} \langle A^\dagger e, P (f(y + \tau e) - f(y)) \rangle
     - \mathbb{E} \|A^\dagger e\|^2$$
 
-    where :math:`e` is a fresh draw of the noise.
+    where $e$ is a fresh draw of the noise.
 
     Args:
         sigma: The noise's standard deviation, or one for each sample. ``None`` reads the physics' noise model.
         threshold: For the pseudo-inverse. ``None`` keeps a thresholded operator's own, or else means 0.05.
-        step: :math:`\tau`. A fraction of the noise stays above the rounding of TF32 and bfloat16.
+        step: $\tau$. A fraction of the noise stays above the rounding of TF32 and bfloat16.
     """
 
     def __init__(self, sigma: Level | None = None, threshold: float | None = None, step: float = 0.25) -> None:

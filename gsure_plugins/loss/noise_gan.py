@@ -24,14 +24,14 @@ class _CriticLoss(Loss):
 
 
 class NoiseGeneratorLoss(_CriticLoss):
-    r""":math:`-w D(y - A f)`. The critic ``D`` is given here, or in the call as ``AdversarialTrainer`` does."""
+    r"""$-w D(y - A f)$. The critic ``D`` is given here, or in the call as ``AdversarialTrainer`` does."""
 
     def forward(self, y: Tensor, x_net: Tensor, physics: Physics, D: nn.Module | None = None, **kwargs: Any) -> Tensor:
         return -self._score(y - physics.A(x_net), D)
 
 
 class NoiseCriticLoss(_CriticLoss):
-    r""":math:`w (D(y - A f) - D(e))`, with :math:`e` drawn from the physics' noise model. It trains only ``D``."""
+    r"""$w (D(y - A f) - D(e))$, with $e$ drawn from the physics' noise model. It trains only ``D``."""
 
     def forward(self, y: Tensor, x_net: Tensor, physics: Physics, D: nn.Module | None = None, **kwargs: Any) -> Tensor:
         clean = physics.A(x_net.detach())

@@ -13,12 +13,12 @@ class RecorruptedGSURELoss(QueryLoss):
 
     $$n L = \|B (A f(y + \alpha e) - y + e / \alpha)\|^2, \quad B = A^\top (A A^\top + \lambda \sigma^2)^{-1}$$
 
-    Input and target have independent noise when :math:`e` is a fresh draw of it (Pang et al., 2021).
+    Input and target have independent noise when $e$ is a fresh draw of it (Pang et al., 2021).
 
     Args:
         sigma: ``None`` reads the physics' noise model.
-        alpha: :math:`\alpha`.
-        softness: :math:`\lambda`, the inverse of the variance expected of the error in each direction.
+        alpha: $\alpha$.
+        softness: $\lambda$, the inverse of the variance expected of the error in each direction.
     """
 
     def __init__(self, sigma: Level | None = None, alpha: float = 0.7, softness: float = 100.0) -> None:

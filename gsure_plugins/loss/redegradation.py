@@ -13,7 +13,7 @@ from gsure_plugins.physics.tensors import Measurement
 
 
 class RedegradationLoss(QueryLoss):
-    r""":math:`\|f(A T \hat x + e) - T \hat x\|^2 / n`, for a random turn, shift and reduction T and fresh noise e.
+    r"""$\|f(A T \hat x + e) - T \hat x\|^2 / n$, for a random turn, shift and reduction T and fresh noise e.
 
     A reduced estimate is sharper and cleaner than the estimate, so it can teach the model. No gradient flows into it.
     If the operator is a thresholded one for smaller images, the copies are patches of that size.

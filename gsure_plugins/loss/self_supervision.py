@@ -11,7 +11,7 @@ from gsure_plugins.physics.tensors import Measurement, flatten, sample_mean
 
 
 class SelfSupervisionLoss(Loss):
-    r"""The mean squared change since the previous call, of :math:`f` and of :math:`A f`.
+    r"""The mean squared change since the previous call, of $f$ and of $A f$.
 
     It is zero for a sample whose measurement differs from the previous call's, so in a trainer it acts only when
     the same batch comes again.

@@ -13,7 +13,7 @@ from gsure_plugins.physics.noise import Level, draw_noise, noise_std
 
 
 class DIP(NetworkMethod):
-    r"""Fit a network on a random code to :math:`\|A f - y\|^2`, and stop when the loss is what the noise alone gives.
+    r"""Fit a network on a random code to $\|A f - y\|^2$, and stop when the loss is what the noise alone gives.
 
     Args:
         stop: ``False`` takes all the steps and returns the last iterate.
@@ -58,7 +58,7 @@ class DIP(NetworkMethod):
 
 
 class BackProjectionDIP(DIP):
-    r"""`DIP` with the loss :math:`\|A^\dagger (A f - y)\|^2` (Zukerman, Tirer and Giryes), and the same arguments."""
+    r"""`DIP` with the loss $\|A^\dagger (A f - y)\|^2$ (Zukerman, Tirer and Giryes), and the same arguments."""
 
     inverts = True
 

@@ -14,7 +14,7 @@ from gsure_plugins.physics.noise import Level, typical_std
 
 
 class ProjectedGSURE(NetworkMethod):
-    r"""Fit :math:`f(A^\top y)` to projected GSURE with Adam, and return the iterate of lowest risk.
+    r"""Fit $f(A^\top y)$ to projected GSURE with Adam, and return the iterate of lowest risk.
 
     Args:
         backbone: Replaces the skip network, and is copied first. A deepinv Reconstructor is called as

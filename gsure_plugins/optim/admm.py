@@ -21,14 +21,14 @@ _LEAST_NOISE = 0.5 / 255
 
 
 class PnPADMM(Method):
-    r"""Minimise :math:`\ell(x) + \beta s(x)`, where a denoiser at noise level :math:`\sqrt{\beta / \rho}` stands for s.
+    r"""Minimise $\ell(x) + \beta s(x)$, where a denoiser at noise level $\sqrt{\beta / \rho}$ stands for s.
 
-    It starts from :math:`(A^\dagger y, 0)` and returns the denoiser's last iterate. The papers do not give β, ρ or the
+    It starts from $(A^\dagger y, 0)$ and returns the denoiser's last iterate. The papers do not give β, ρ or the
     step counts: the defaults were chosen on Set5.
 
     Args:
         denoiser: Any deepinv denoiser.
-        fidelity: A network fit as the data step. ``None`` means :math:`\ell = \tfrac12 \|Ax - y\|^2`.
+        fidelity: A network fit as the data step. ``None`` means $\ell = \tfrac12 \|Ax - y\|^2$.
         beta: ``None`` scales it with the noise.
         rho: One value, or one for each iteration. ``None`` lowers the denoiser's level step by step for least
             squares, and holds it for a network.

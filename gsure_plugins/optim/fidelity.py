@@ -19,10 +19,10 @@ from gsure_plugins.physics.tensors import Measurement, agree, each, fixed_probe,
 
 
 class NetworkFidelity(DataFidelity):
-    r"""The data term :math:`n L(\theta)`, where L is a method's loss and n counts the image's entries.
+    r"""The data term $n L(\theta)$, where L is a method's loss and n counts the image's entries.
 
     Each `prox` continues the method's fit for ``steps`` steps. Another measurement or operator starts a new fit.
-    Give `start` to ADMM as ``custom_init``, so that every run begins afresh from :math:`(A^\dagger y, 0)`.
+    Give `start` to ADMM as ``custom_init``, so that every run begins afresh from $(A^\dagger y, 0)$.
     """
 
     def __init__(self, method: NetworkMethod, steps: int = 100) -> None:
@@ -40,7 +40,7 @@ class NetworkFidelity(DataFidelity):
         return x, torch.zeros_like(x)
 
     def prox(self, x: Tensor, y: Measurement, physics: Physics, *args: Any, gamma: Any = 1.0, **kwargs: Any) -> Tensor:
-        r"""Approximately minimise :math:`\gamma n L(\theta) + \tfrac12 \|f_\theta - x\|^2`, and return the output."""
+        r"""Approximately minimise $\gamma n L(\theta) + \tfrac12 \|f_\theta - x\|^2$, and return the output."""
         with torch.inference_mode(False), torch.enable_grad():
             problem = each(torch.clone, y), copy.deepcopy(physics).A(fixed_probe(x.shape, x))
             if self.problem is None or not all(agree(*pair, 1e-7) for pair in zip(problem, self.problem, strict=True)):

@@ -31,9 +31,9 @@ class ThresholdedPhysics(LinearPhysics):
         self.threshold = checked_threshold(DEFAULT_THRESHOLD if threshold is None else threshold)
 
     def invert(self, y: Measurement, threshold: float, damping: float | Tensor = 0.0) -> Tensor:
-        r"""Apply :math:`V g(S) U^\top`, with :math:`g(s) = s / (s^2 + d)` above the threshold and 0 elsewhere.
+        r"""Apply $V g(S) U^\top$, with $g(s) = s / (s^2 + d)$ above the threshold and 0 elsewhere.
 
-        ``damping`` is :math:`d`: one number, or one for each sample.
+        ``damping`` is $d$: one number, or one for each sample.
         """
         raise NotImplementedError
 
@@ -43,18 +43,18 @@ class ThresholdedPhysics(LinearPhysics):
         return self.invert(y, self.threshold)
 
     def project(self, x: Tensor) -> Tensor:
-        r"""Keep the part of ``x`` that the measurement determines: :math:`P x = A^\dagger A x`."""
+        r"""Keep the part of ``x`` that the measurement determines: $P x = A^\dagger A x$."""
         return self.A_dagger(self.A(x))
 
     def prox_l2(self, z: Tensor | float | None, y: Measurement, gamma: float | Tensor, **kwargs: Any) -> Tensor:
-        r"""Minimise :math:`\gamma \|Ax - y\|^2 + \|x - z\|^2`. The threshold plays no part."""
+        r"""Minimise $\gamma \|Ax - y\|^2 + \|x - z\|^2$. The threshold plays no part."""
         self.update_parameters(**kwargs)
         if not isinstance(z, Tensor):
             z = torch.full_like(self.A_adjoint(y), z or 0.0)
         return z + self.invert(y - self.A(z), 0.0, 1 / gamma)
 
     def amplified_noise(self, std: Measurement, threshold: float) -> Tensor:
-        r"""For each sample, the expected mean of :math:`(A^\dagger n)^2` when ``std`` is the noise's, entry by entry.
+        r"""For each sample, the expected mean of $(A^\dagger n)^2$ when ``std`` is the noise's, entry by entry.
 
         One draw of random signs is exact for masks, and unbiased for every operator.
         """
@@ -62,7 +62,7 @@ class ThresholdedPhysics(LinearPhysics):
         return sample_mean(self.invert(noise, threshold).square())
 
     def visible_share(self, like: Tensor) -> Tensor:
-        r"""For each sample, the share :math:`\operatorname{tr}(P) / n` of image space that `project` keeps."""
+        r"""For each sample, the share $\operatorname{tr}(P) / n$ of image space that `project` keeps."""
         probe = fixed_probe(like.shape, like)
         return sample_mean(probe * self.project(probe))
 
@@ -103,7 +103,7 @@ def checked_threshold(threshold: float) -> float:
 
 
 def inverse_power(power: Tensor, threshold: float, damping: float | Tensor) -> Tensor:
-    r"""Map squared singular values, batch first, to :math:`1 / (s^2 + d)` above the threshold and 0 elsewhere."""
+    r"""Map squared singular values, batch first, to $1 / (s^2 + d)$ above the threshold and 0 elsewhere."""
     numerical_rank = 1e-6 if power.dtype == torch.float32 else 1e-7
     largest = power.amax(tuple(range(1, power.ndim)), keepdim=True)
     kept = power > max(threshold, numerical_rank) ** 2 * largest

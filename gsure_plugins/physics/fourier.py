@@ -25,7 +25,7 @@ class _Spectra(NamedTuple):
 
 
 class ThresholdedDownsampling(ThresholdedPhysics):
-    r"""Circular convolution, then every ``factor``-th pixel: :math:`y = (k * x){\downarrow}`.
+    r"""Circular convolution, then every ``factor``-th pixel: $y = (k * x){\downarrow}$.
 
     Rows and columns beyond the last multiple of ``factor`` are not measured.
 
@@ -100,7 +100,7 @@ class ThresholdedDownsampling(ThresholdedPhysics):
         return self._current().power
 
     def gram(self, prior: Tensor | float = 1.0) -> Tensor:
-        r"""The float64 spectrum of :math:`A C A^\top`, where ``prior`` is the half spectrum of :math:`C`.
+        r"""The float64 spectrum of $A C A^\top$, where ``prior`` is the half spectrum of $C$.
 
         Each value is repeated at all its aliases on the sharp half grid.
         """
@@ -172,7 +172,7 @@ class ThresholdedDownsampling(ThresholdedPhysics):
 
 
 class ThresholdedBlur(ThresholdedDownsampling):
-    r"""Circular convolution :math:`y = k * x`, equal to ``scipy.ndimage.convolve(x, k, mode="wrap")``.
+    r"""Circular convolution $y = k * x$, equal to ``scipy.ndimage.convolve(x, k, mode="wrap")``.
 
     The arguments are those of `ThresholdedDownsampling`, without the factor.
     """

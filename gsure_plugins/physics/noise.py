@@ -23,9 +23,9 @@ Level = float | Sequence[float] | Tensor
 
 
 class SensorNoise(NoiseModel):
-    r"""Read noise and shot noise, as a Gaussian of variance :math:`\sigma^2 + g \max(z - z_0, 0)` on a signal z.
+    r"""Read noise and shot noise, as a Gaussian of variance $\sigma^2 + g \max(z - z_0, 0)$ on a signal z.
 
-    ``gain`` is :math:`g` and ``dark`` is :math:`z_0`. Unlike deepinv's Poisson models, this one survives a change
+    ``gain`` is $g$ and ``dark`` is $z_0$. Unlike deepinv's Poisson models, this one survives a change
     of offset and takes negative signals.
     """
 

@@ -1,4 +1,4 @@
-r"""Linear estimates :math:`C A^\top (A C A^\top + \sigma^2)^{-1} y` under the prior spectrum C = v / Laplacian."""
+r"""Linear estimates $C A^\top (A C A^\top + \sigma^2)^{-1} y$ under the prior spectrum C = v / Laplacian."""
 
 from collections.abc import Callable, Sequence
 

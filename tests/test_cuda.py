@@ -1,0 +1,45 @@
+import functools
+
+import pytest
+import torch
+from deepinv import physics as P
+from helpers import FEW_STEPS, photo, problem, psnr
+from test_methods import NAMES, Small, brief
+
+import gsure_plugins as gp
+from gsure_plugins.fitting import Fit
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def on_gpu(*arguments, **keywords):
+    return [part.cuda() for part in problem(*arguments, **keywords)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_method_runs_and_each_fit_is_captured(name):
+    x, y, physics = on_gpu(48, "bicubic", 2)
+    outcome = brief(name, 40).solve(y, physics)[0]
+    assert outcome.image.is_cuda and outcome.image.shape == x.shape
+    assert outcome.runner == ("eager" if name in ("pnp", "bicubic") else "cuda-graph")
+
+
+@pytest.mark.parametrize("method", [gp.models.SelfTrainedGSURE("quick"), gp.models.ProjectedGSURE(300, 0.01, Small())])
+def test_graph_and_eager_runs_agree(method, monkeypatch):
+    x, y, physics = on_gpu(128)
+    graph = method(y, physics)
+    monkeypatch.setattr(Fit, "__init__", functools.partialmethod(Fit.__init__, graph=False))
+    assert psnr(graph.cpu(), x.cpu()) == pytest.approx(psnr(method(y, physics).cpu(), x.cpu()), abs=0.1)
+
+
+def test_restore_agrees_with_the_cpu():
+    x = photo(96)
+    y = gp.degrade(x, "disk:2", sigma=0.02).clip(0, 1)
+    scores = [psnr(gp.restore(y, "disk:2", device=device, **FEW_STEPS).image, x) for device in ("cpu", "cuda")]
+    assert scores[0] == pytest.approx(scores[1], abs=0.2)
+
+
+def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so():
+    physics = P.Tomography(30, 48, normalize=True, device="cuda", noise_model=P.GaussianNoise(0.02).cuda())
+    y = physics(on_gpu(48, channels=1)[0])
+    assert gp.models.ProjectedGSURE(6, backbone=Small(1)).solve(y, physics)[0].runner.startswith("eager: ")
