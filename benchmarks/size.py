@@ -26,5 +26,5 @@ for megapixels in map(float, sys.argv[2:] or (0.25, 2.5, 12, 25)):
         total = os.times().elapsed - started
         psnr = 10 * np.log10(255**2 / np.mean((np.asarray(Image.open(output)) - sharp) ** 2))
     print(
-        f"{megapixels} MP: {record['seconds']:.0f} s, {total:.0f} s in all, {usage.ru_maxrss / 1e6:.1f} GB, {psnr:.2f} dB"
+        f"{megapixels} MP: {record['seconds']:.0f} s, {total:.0f} in all, {usage.ru_maxrss / 1e6:.1f} GB, {psnr:.2f} dB"
     )

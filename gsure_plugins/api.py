@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from deepinv.physics import Physics
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gsure_plugins import plugins
 from gsure_plugins.arrays import (
     Units,
     check_sigma,
@@ -24,28 +23,26 @@ from gsure_plugins.arrays import (
     to_float,
     to_tensor,
 )
+from gsure_plugins.by_name import Options, build_method, build_physics, choose_device
 from gsure_plugins.diagnosis import NEGATIVE_RISK, residual_warnings, sigma_warnings, whiten
-from gsure_plugins.errors import InputError, RestorationWarning, require
+from gsure_plugins.errors import RestorationWarning
 from gsure_plugins.fitting import Observer, Outcome, solve
 from gsure_plugins.fitting.method import image_size, solve_embedded
 from gsure_plugins.fitting.outcome import ignore
 from gsure_plugins.io import resolve_kernel
-from gsure_plugins.models.efforts import EFFORTS
 from gsure_plugins.physics import SensorNoise, ThresholdedDownsampling, estimate_noise
 from gsure_plugins.physics.base import DEFAULT_THRESHOLD
 from gsure_plugins.physics.borders import embed, measure_with_real_borders
 from gsure_plugins.physics.clipping import clip_levels
-from gsure_plugins.physics.convert import require_linear
 from gsure_plugins.physics.jpeg import jpeg_noise
 from gsure_plugins.physics.kernel_width import fitting_width
-from gsure_plugins.physics.kernels import make_kernel, resized
+from gsure_plugins.physics.kernels import resized
 from gsure_plugins.physics.noise import noise_std, typical_std
 from gsure_plugins.physics.tensors import seeded
 from gsure_plugins.report import Result
 from gsure_plugins.tiling import Tiled
 
 Kernel = str | Path | ArrayLike | None
-Options = Mapping[str, Any] | None
 
 
 def restore(
@@ -166,67 +163,6 @@ def degrade(
         physics.noise_model = noise
         clean = measure_with_real_borders(x, physics) if isinstance(physics, ThresholdedDownsampling) else physics.A(x)
         return to_array(physics.noise(clean), values)
-
-
-def choose_device(device: str | torch.device | None) -> torch.device:
-    if device in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        chosen = torch.device(device)
-    except RuntimeError:
-        raise InputError(f"unknown device {device!r}; use cpu, cuda or cuda:N") from None
-    available = chosen.type == "cpu" or (chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count())
-    require(available, f"device {str(device)!r} is not available; use cpu, or cuda:N with a GPU")
-    return chosen
-
-
-def build_method(
-    method: str | Callable[..., Tensor],
-    effort: str = "standard",
-    seed: int = 0,
-    options: Options = None,
-    denoiser: str | None = None,
-    denoiser_options: Options = None,
-    loss: str | None = None,
-) -> Callable[..., Tensor]:
-    require(effort in EFFORTS, f"unknown effort {effort!r}; choose from {', '.join(EFFORTS)}")
-    require(
-        isinstance(seed, int | np.integer) and 0 <= seed < 2**62,
-        f"the seed must be a whole number from 0 up, not {seed}",
-    )
-    require(denoiser or not denoiser_options, "denoiser options need a denoiser")
-    keywords = dict(options or {})
-    require("sigma" not in keywords, "give sigma itself, not as an option of the method")
-    if denoiser is not None:
-        keywords["denoiser"] = plugins.build("denoiser", denoiser, **(denoiser_options or {}))
-    if loss is not None:
-        keywords["loss"] = plugins.build("loss", loss)
-    if not isinstance(method, str):
-        require(not keywords, "options, a denoiser and a loss apply only to a method given by name")
-        return method
-    return plugins.build("method", method, offered={"effort": effort, "seed": int(seed)}, **keywords)
-
-
-def build_physics(
-    img_size: tuple[int, ...],
-    kernel: str | ArrayLike | None,
-    scale: int,
-    operator: str | None,
-    options: Options,
-    device: torch.device,
-) -> Any:
-    require(operator or not options, "operator options need an operator")
-    filter = torch.from_numpy(make_kernel(kernel, scale, img_size)).float()[None].to(device)
-    if operator is None:
-        return ThresholdedDownsampling(img_size, filter, scale)
-    target = plugins.load("operator", operator)
-    require(kernel is None or plugins.accepts(target, "filter"), f"operator {operator!r} takes no kernel")
-    require(scale == 1 or plugins.accepts(target, "factor"), f"operator {operator!r} takes no scale")
-    physics = plugins.build(
-        "operator", operator, img_size, offered={"filter": filter, "factor": scale}, **(options or {})
-    )
-    require_linear(physics)
-    return physics.to(device)
 
 
 def _noise(

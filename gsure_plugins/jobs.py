@@ -18,6 +18,7 @@ import torch
 from deepinv.distributed import DistributedContext
 
 from gsure_plugins import api
+from gsure_plugins.by_name import build_method, choose_device
 from gsure_plugins.errors import GsureError, InputError, RestorationWarning, require
 from gsure_plugins.fitting import Observer
 from gsure_plugins.io import (
@@ -52,9 +53,9 @@ class Batch:
     def __post_init__(self) -> None:
         self.kernel = resolve_kernel(self.settings["kernel"])
         # Fail once on a bad setting, and not once for each file.
-        api.choose_device(self.settings["device"])
+        choose_device(self.settings["device"])
         names = ("method", "effort", "seed", "options", "denoiser", "denoiser_options", "loss")
-        api.build_method(**{name: self.settings[name] for name in names})
+        build_method(**{name: self.settings[name] for name in names})
 
     def run(self, watch: Callable[[Job], Observer]) -> Iterator[dict[str, Any]]:
         """Do this process's share of the jobs, and yield a record of each. A failure stops only its own job."""
@@ -192,7 +193,7 @@ def _contains(path: Path, stamp: str) -> bool:
 @contextmanager
 def _share(jobs: list[Job], device: str | None) -> Iterator[tuple[list[Job], torch.device]]:
     """This process's jobs and device. Under ``torchrun`` each process takes every n-th job and its own GPU."""
-    chosen = api.choose_device(device)
+    chosen = choose_device(device)
     # No tensors are exchanged, and a barrier at the end would time out behind a slower process.
     with DistributedContext(
         backend="gloo", cleanup=False, device_mode="cpu" if chosen.type == "cpu" else "gpu"

@@ -10,9 +10,9 @@ import torch
 from deepinv.physics import GaussianNoise
 from torch import Tensor
 
-from gsure_plugins.api import build_physics
 from gsure_plugins.arrays import to_float, to_tensor
 from gsure_plugins.benchmark.presets import Scenario
+from gsure_plugins.by_name import build_physics
 from gsure_plugins.errors import require
 from gsure_plugins.io import IMAGE_SUFFIXES, read_picture, resolve_kernel
 

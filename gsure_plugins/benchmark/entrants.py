@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from gsure_plugins.api import build_method
 from gsure_plugins.benchmark.peers import PEERS
+from gsure_plugins.by_name import build_method
 from gsure_plugins.errors import require
 from gsure_plugins.models.efforts import EFFORTS
 

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gsure_plugins.api import choose_device, solve_with_real_borders
+from gsure_plugins.api import solve_with_real_borders
 from gsure_plugins.benchmark.cases import Case
 from gsure_plugins.benchmark.entrants import Entrant
+from gsure_plugins.by_name import choose_device
 from gsure_plugins.errors import GsureError, InputError
 from gsure_plugins.fitting import Observer, Progress, solve
 from gsure_plugins.fitting.method import psnr

@@ -22,8 +22,8 @@ _MAX_WINDOWS = 8
 def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
     """The ratio to stretch a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
 
-    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. A smooth scene would
-    pass for a wider blur, so a kernel is widened only if its spectrum has zeros, which no scene imitates.
+    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. A smooth scene
+    would pass for a wider blur, so a kernel is widened only if its spectrum has zeros, which no scene imitates.
     """
     extent = max(kernel_extent(physics.filter))
     side = min(max(128, 8 * extent), 512, *y.shape[2:])
