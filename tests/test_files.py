@@ -185,6 +185,8 @@ def test_text_kernels_as_spreadsheets_save_them(tmp_path, text):
         ("1,2,1\n2,x,2\n1,2,1", "line 2: 'x'"),
         ("0,1,2\n1,2,1\n2,4,2\n1,2,1", "labels"),
         ("500;1,234;500\n500;2,468;500", "thousands"),
+        ('0.5,"1,200"\n0.25,1', "thousands"),
+        ("1,2,1\n#DIV/0!,4,2\n1,2,1", "line 2"),
         ("", "no numbers"),
     ],
 )

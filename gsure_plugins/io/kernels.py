@@ -12,6 +12,7 @@ from gsure_plugins.errors import InputError, require
 from gsure_plugins.io.files import IMAGE_SUFFIXES, read_picture
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mat", ".csv", ".tsv", ".txt", ".dat")
+_COMMENT = re.compile(r"\s*#(?![A-Z0/#!?]+[,;\t])")  # but not a spreadsheet's #DIV/0! in the first cell
 
 
 def resolve_kernel(kernel: str | Path | ArrayLike | None) -> str | ArrayLike | None:
@@ -51,7 +52,7 @@ def _from_mat(path: Path) -> np.ndarray:
 
 
 def _from_text(text: str) -> np.ndarray:
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if not line.lstrip().startswith("#")]
+    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if not _COMMENT.match(line)]
     last = next((line.strip(" ") for _, line in reversed(lines) if re.search(r"\d", line)), "")
     delimiter = next((mark for mark in ";\t|," if mark in last), None)
     rows: list[tuple[int, list[str]]] = []
@@ -88,8 +89,9 @@ def _is_number(cell: str) -> bool:
 
 
 def _refuse_grouped_digits(cells: list[str]) -> None:
-    """Beside whole numbers, 1,234 may mean a thousand or one."""
-    marked = [cell for cell in cells if not cell.lstrip("-").isdigit()]
-    grouped = marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
-    if grouped and any(cell.isdigit() and int(cell) for cell in cells):
-        raise InputError(f"{marked[0]!r} could be a decimal or have a thousands separator; save it without grouping")
+    """1,234 may mean a thousand or one, unless another cell shows the mark to be a decimal one."""
+    for mark in ",.":
+        marked = [cell for cell in cells if mark in cell]
+        grouped = marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+        if grouped and any(mark not in cell and float(cell.replace(",", ".")) for cell in cells):
+            raise InputError(f"{marked[0]!r} could be a decimal or have a thousands separator; save it ungrouped")
