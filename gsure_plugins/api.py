@@ -106,6 +106,8 @@ def restore(
             physics.threshold = min(max(10 * typical_std(y, physics), 0.01), 0.3)
         outcome, residual = _solve(model, y, physics, seed, observer)
 
+    if y.min() == y.max():  # a blank page has no error to estimate
+        outcome.risk = math.nan
     if width != 1:
         messages.append(f"the kernel does not fit the image's blur, so it was resized to {width:.0%} of its width")
     messages += outcome.warnings + residual_warnings(residual) + [NEGATIVE_RISK] * (outcome.risk < 0)

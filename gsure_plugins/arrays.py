@@ -39,7 +39,8 @@ def checked_image(image: ArrayLike, scale: int) -> np.ndarray:
         f"channels, not {array.shape}",
     )
     check_size(height, width, channels, scale)
-    require(np.isfinite(array).all(), "the image contains NaN or infinity")
+    missing = array.size - np.count_nonzero(np.isfinite(array))
+    require(not missing, f"the image contains NaN or infinity in {missing:,} samples; fill or crop them first")
     return array
 
 

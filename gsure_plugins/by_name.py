@@ -47,6 +47,10 @@ def build_method(
     require(denoiser or not denoiser_options, "denoiser options need a denoiser")
     keywords = dict(options or {})
     require("sigma" not in keywords, "give sigma itself, not as an option of the method")
+    for kind, name in (("denoiser", denoiser), ("loss", loss)):
+        if name is not None and isinstance(method, str):
+            example = "pnp" if kind == "denoiser" else "p-gsure"
+            require(plugins.accepts(plugins.load("method", method), kind), f"{method} takes no {kind}; {example} does")
     if denoiser is not None:
         keywords["denoiser"] = plugins.build("denoiser", denoiser, **(denoiser_options or {}))
     if loss is not None:

@@ -42,7 +42,7 @@ Loss = Annotated[str | None, Option(metavar="NAME", help="A registered loss, for
 MethodOptions = Annotated[list[str] | None, Option("--option", metavar="KEY=VALUE", help="For the method; repeatable.")]
 OperatorOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the operator; repeatable.")]
 DenoiserOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the denoiser; repeatable.")]
-_SIGMA = "The noise's standard deviation, as a fraction of the file's full range, such as 0.02 or 25/255."
+_SIGMA = "The noise's standard deviation: a fraction of the file's range, such as 25/255, or in a float file's units."
 
 
 @app.callback(invoke_without_command=True)

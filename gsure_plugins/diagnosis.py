@@ -10,7 +10,9 @@ def residual_warnings(whitened: Tensor) -> list[str]:
     """Judge ``(y - A x) / std``. A good result leaves it a little below unit size and slightly anticorrelated."""
     size = float(whitened.square().mean().sqrt())
     if size > 1.25:
-        return [f"the residual is {size:.1f} times the noise: the noise level is too low, or the kernel is wrong"]
+        return [
+            f"the residual is {size:.1f} times the noise: a noise level too low, a wrong kernel, or too short a fit"
+        ]
     if size < 0.3 or whitened.ndim != 4:
         return []
     neighbours = max(float((whitened * whitened.roll(1, axis)).mean()) / size**2 for axis in (2, 3))

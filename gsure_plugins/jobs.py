@@ -134,6 +134,8 @@ def plan(inputs: Sequence[Path], output: str, report: Path | None, kernel: str |
     several = len(inputs) > 1 or inputs[0].is_dir()
     if several or target.is_dir() or output.endswith(("/", os.sep)):
         require(not target.is_file(), f"{target} is a file; with several inputs the output is a folder")
+        like_a_file = target.suffix.lower() in IMAGE_SUFFIXES and not target.is_dir() and output[-1] not in "/" + os.sep
+        require(not like_a_file, f"{target} names an image; with several inputs the output is a folder")
         jobs = [
             Job(s, target / s.name, report.with_stem(f"{report.stem}-{s.name}") if report and several else report)
             for s in sources

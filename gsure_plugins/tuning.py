@@ -95,6 +95,7 @@ def tune(
         grid: Values for each keyword, tried in every combination; or a list of settings.
     """
     if isinstance(grid, Mapping):
+        require(all(isinstance(values, Iterable) for values in grid.values()), "the grid needs a list for each keyword")
         grid = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     candidates = [dict(settings) for settings in grid]
     require(candidates, "the grid is empty")

@@ -104,6 +104,16 @@ def test_alpha_is_enlarged_and_not_restored(copied):
     np.testing.assert_array_equal(found[..., 3], array[..., 3].repeat(2, 0).repeat(2, 1))
 
 
+def test_what_lies_under_transparent_pixels_is_not_used(gsure):
+    array, results = pixels(np.uint8, 4) | 1, []
+    for hidden in (0, 255):
+        array[:8] = hidden, hidden, hidden, 0
+        Image.fromarray(array).save("in.png")
+        gsure("restore", "in.png", "-o", f"{hidden}.png", "--kernel", "disk:2", "--option", "steps=2")
+        results.append(np.asarray(Image.open(f"{hidden}.png"))[8:])
+    np.testing.assert_array_equal(*results)
+
+
 def test_a_hyperstack_is_restored_page_by_page_and_stays_calibrated(copied):
     stack = np.stack([np.moveaxis(pixels(np.uint16, 2), 2, 0) // n for n in (1, 2, 4)])
     metadata = {"axes": "ZCYX", "unit": "um", "spacing": 0.5}
@@ -130,7 +140,12 @@ def test_pages_of_different_sizes_all_come_back(copied):
 
 @pytest.mark.parametrize(
     ("array", "output"),
-    [(pixels(np.float32, 1), "out.png"), (pixels(np.uint8, 6), "out.png"), (np.zeros((5, 8, 8), np.uint8), "out.jpg")],
+    [
+        (pixels(np.float32, 1), "out.png"),
+        (pixels(np.uint16, 1), "out.jpg"),
+        (pixels(np.uint8, 6), "out.png"),
+        (np.zeros((5, 8, 8), np.uint8), "out.jpg"),
+    ],
 )
 def test_a_format_that_would_lose_data_is_refused(gsure, tmp_path, array, output):
     tifffile.imwrite("in.tif", array, photometric="minisblack")
@@ -187,6 +202,7 @@ def test_text_kernels_as_spreadsheets_save_them(tmp_path, text):
         ("500;1,234;500\n500;2,468;500", "thousands"),
         ('0.5,"1,200"\n0.25,1', "thousands"),
         ("1,2,1\n#DIV/0!,4,2\n1,2,1", "line 2"),
+        ("0,1,2,3,4\n.1,.2,.4,.2,.1\n.1,.2,.4,.2,.1", "labels"),
         ("", "no numbers"),
     ],
 )

@@ -140,6 +140,55 @@ def test_only_a_kernel_of_the_wrong_width_is_resized(shape, size, sigma):
         assert widths == pytest.approx([1 / 0.85, 1, 1 / 1.15], abs=0.06)
 
 
+@pytest.mark.parametrize("case", [75, 90, 95, "frame", "saturated"])
+@pytest.mark.parametrize("kernel", ["disk:2", "gaussian:1.3"])
+def test_compression_and_hard_edges_do_not_resize_a_right_kernel(case, kernel):
+    y = blurred(photo(256)[20:116, 80:176], kernel, 1 / 255) * (1.6 if case == "saturated" else 1)
+    y = np.rint(y.clip(0, 1) * 255).astype(np.uint8)
+    if case == "frame":
+        y[:30], y[np.tri(96, k=-40, dtype=bool)] = 0, 0
+    elif isinstance(case, int):
+        Image.fromarray(y).save(file := io.BytesIO(), "JPEG", quality=case)
+        y = np.asarray(Image.open(file))[3:, 2:]
+    assert gp.restore(y, kernel, method="bicubic").settings["kernel_width"] == 1
+
+
+def test_a_measured_kernels_pedestal_is_removed_and_a_halo_is_not():
+    squared = np.add.outer(*[np.arange(-15, 16) ** 2] * 2)
+    impulse, core, halo = np.pad([[1.0]], 20), np.exp(-squared / 4), 1 / (1 + squared)
+    np.testing.assert_allclose(gp.degrade(impulse, core + 0.03), gp.degrade(impulse, core), atol=1e-6)
+    np.testing.assert_allclose(gp.degrade(impulse, halo)[5:-5, 5:-5], halo / halo.sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("scene", ["dim photo", "spots"])
+def test_zero_counts_are_not_taken_for_clipping(scene):
+    x = photo(64, channels=1)[..., 0]
+    if scene == "spots":
+        x = ndimage.gaussian_filter(400.0 * np.outer(*[np.arange(64) % 16 == 8] * 2), 2) + 0.05
+    y = np.random.default_rng(0).poisson(ndimage.gaussian_filter(x, 1.3)).astype(float)
+    image = restored(y, "gaussian:1.3").image
+    assert image.mean() == pytest.approx(x.mean(), rel=0.1) and psnr(image, x) > psnr(y, x) + 3
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_stars_keep_their_flux_and_do_not_ring(scale):
+    x, stars = np.full((96, 96), 100.0), {(20, 20): 1e6, (60, 30): 3e4, (50, 70): 2e5}
+    for position, flux in stars.items():
+        x[position] += flux
+    y = np.random.default_rng(0).poisson(gp.degrade(x, "gaussian:1.5", scale)).astype(float)
+    image = restored(y, "gaussian:1.5", scale=scale).image
+    assert image.min() > 40 and image[75:, :].std() < 5 and image.max() > 2 * y.max()
+    for (row, column), flux in stars.items():
+        assert (image[row - 6 : row + 7, column - 6 : column + 7] - 100).sum() == pytest.approx(flux, rel=0.05)
+
+
+def test_a_hot_pixel_stays_where_it_is():
+    y = np.rint(blurred(photo(64, channels=1)) * 1000 + 200).astype(np.uint16)
+    clean = restored(y).image
+    y[30, 30] = 65535
+    assert np.count_nonzero(np.abs(restored(y).image - clean) * 65535 > 200) < 12
+
+
 def test_clipped_noise_does_not_bias_the_shadows():
     x = photo(96) ** 3
     y = (x + 0.1 * np.random.default_rng(0).standard_normal(x.shape)).clip(0, 1)
@@ -149,11 +198,11 @@ def test_clipped_noise_does_not_bias_the_shadows():
 
 def test_shot_noise_is_recognised_and_used():
     x, random = photo(192) ** 2, np.random.default_rng(0)
-    y = 0.01 * random.poisson(blurred(x, "gaussian:1", 0).clip(0) / 0.01) + 0.005 * random.standard_normal(x.shape)
-    result = restored(y, "gaussian:1", options={"steps": 120})
-    assert result.noise["model"] == "poisson-gaussian" and result.noise["gain"] == pytest.approx(0.01, rel=0.2)
-    gaussian = restored(y, "gaussian:1", sigma=result.sigma, options={"steps": 120})
-    assert psnr(result.image, x) > psnr(gaussian.image, x) + 0.2 and not result.warnings
+    y = 0.02 * random.poisson(x / 0.02) + 0.005 * random.standard_normal(x.shape)
+    result = restored(y, None, options={"steps": 150})
+    assert result.noise["model"] == "poisson-gaussian" and result.noise["gain"] == pytest.approx(0.02, rel=0.2)
+    gaussian = restored(y, None, sigma=result.sigma, options={"steps": 150})
+    assert psnr(result.image, x) > psnr(gaussian.image, x) + 0.5 and not result.warnings
 
 
 @pytest.mark.parametrize("case", ["jpeg 50", "jpeg 90", "noise-free", "noise-free float", "wide", "wide disk"])

@@ -53,7 +53,7 @@ def check_writable(path: Path, picture: Picture) -> None:
     if suffix == ".npy":
         require(len(picture.stacks) == 1, "NPY cannot hold pages of different shapes; write a .tif file")
     elif not suffix.startswith(".tif"):
-        photo.check_fits(picture, keeps_alpha=suffix == ".png")
+        photo.check_fits(picture, is_png=suffix == ".png")
 
 
 def write_picture(path: str | Path, picture: Picture, stamp: str = "gsure-plugins") -> None:

@@ -76,7 +76,10 @@ def _from_text(text: str) -> np.ndarray:
     kernel = np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in table])
     for what, first, rest in (("row", kernel[0], kernel[1:]), ("column", kernel[:, 0], kernel[:, 1:].T)):
         counts = len(first) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all()
-        require(not (counts and len(rest) == len(first)), f"the first {what} looks like labels; save only the kernel")
+        require(
+            not (counts and len(rest) and (len(first) > 3 or len(rest) == 3)),
+            f"the first {what} looks like labels; save only the kernel",
+        )
     return kernel
 
 

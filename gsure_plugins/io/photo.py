@@ -55,14 +55,15 @@ def write_jpeg(file: BinaryIO, picture: Picture, stamp: str) -> None:
     image.save(file, "JPEG", quality=95, subsampling=0, icc_profile=picture.profile, dpi=dpi, comment=stamp)
 
 
-def check_fits(picture: Picture, keeps_alpha: bool) -> None:
+def check_fits(picture: Picture, is_png: bool) -> None:
     """Refuse what these formats could store only by losing pages, channels or units."""
     stack, advice = picture.stacks[0], "; write a .tif file"
     pages = stack.pages
     require(len(picture.stacks) == 1 and len(pages) == 1, f"the output's format holds only one page{advice}")
     plain = pages.shape[3] - stack.alpha in (1, 3) and stack.photometric != "miniswhite"
     require(plain, f"the output's format holds only plain grey or RGB{advice}")
-    require(keeps_alpha or not stack.alpha, "JPEG has no alpha channel; write a .png or .tif file")
+    require(is_png or not stack.alpha, "JPEG has no alpha channel; write a .png or .tif file")
+    require(is_png or pages.dtype != np.uint16, "JPEG holds only 8 bits; write a .png or .tif file")
     if pages.dtype.kind == "f":
         require(pages.min() > -0.5 and pages.max() < 1.5, f"the output's format cannot hold floats beyond 0–1{advice}")
     else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 
 from gsure_plugins.arrays import check_size, full_range
 from gsure_plugins.errors import require
@@ -36,16 +37,9 @@ class Stack:
 
     def map(self, process: Callable[[np.ndarray], np.ndarray]) -> "Stack":
         """Replace each page by ``process`` of it, which returns floats in `restore`'s units."""
-        pages = []
-        for page in self.pages:
-            colour = stored_as(process(page[..., :-1] if self.alpha else page), self.pixels.dtype)
-            if self.alpha:
-                rows, columns = (
-                    ((np.arange(n) + 0.5) * m / n).astype(int)
-                    for n, m in zip(colour.shape[:2], page.shape[:2], strict=True)
-                )
-                colour = np.concatenate([colour, page[rows[:, None], columns, -1:]], 2)
-            pages.append(colour)
+        pages = [
+            _map_visible(process, page) if self.alpha else stored_as(process(page), page.dtype) for page in self.pages
+        ]
         pixels = np.stack(pages).reshape(*self._channels_last().shape[:-3], *pages[0].shape)
         if self._channel_axis() is None and pixels.shape[-1] == 1:
             return replace(self, pixels=np.moveaxis(pixels[..., 0], (-2, -1), self._image_axes()))
@@ -102,6 +96,20 @@ class Picture:
     def upright(self, orientation: int) -> "Picture":
         density = self.density[::-1] if self.density and 5 <= orientation <= 8 else self.density
         return replace(self, stacks=[stack.upright(orientation) for stack in self.stacks], density=density)
+
+
+def _map_visible(process: Callable[[np.ndarray], np.ndarray], page: np.ndarray) -> np.ndarray:
+    """Carry opacity over. What lies under transparent pixels is arbitrary, so it is kept but not used."""
+    colour, hidden = page[..., :-1], page[..., -1] == 0
+    if hidden.any() and not hidden.all():
+        colour = colour[tuple(distance_transform_edt(hidden, return_distances=False, return_indices=True))]
+    colour = stored_as(process(colour), page.dtype)
+    rows, columns = (
+        ((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(colour.shape, hidden.shape, strict=False)
+    )
+    carried = page[rows[:, None], columns]
+    processed = np.concatenate([colour, carried[..., -1:]], 2)
+    return np.where(carried[..., -1:] == 0, carried, processed) if carried.shape == processed.shape else processed
 
 
 def guess_axes(shape: tuple[int, ...]) -> str:

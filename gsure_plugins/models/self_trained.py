@@ -22,6 +22,7 @@ from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.borders import has_seam, kernel_extent
 from gsure_plugins.physics.clipping import clipped_sides, declip
 from gsure_plugins.physics.noise import Level, noise_std, sensor_noise, typical_std
+from gsure_plugins.physics.points import split_points
 from gsure_plugins.physics.polynomial import ThresholdedPolynomial
 from gsure_plugins.physics.tiles import Tiles
 from gsure_plugins.physics.windows import cut
@@ -72,10 +73,18 @@ class SelfTrainedGSURE(Method):
         return super().needs_margin(y, physics) or has_seam(y, physics)
 
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
-        is_convolution = isinstance(physics, ThresholdedDownsampling)
-        sides = clipped_sides(y) if is_convolution else torch.zeros_like(y, dtype=torch.int8)
+        if not isinstance(physics, ThresholdedDownsampling):
+            return self._restore(y, torch.zeros_like(y, dtype=torch.int8), physics, observer)
+        sides = clipped_sides(y)
         if sensor_noise(physics.noise_model, y).signal_dependent:
             sides.clamp_(min=0)  # a pile-up at the bottom is samples that caught no photon
+        y, points = split_points(y, physics)
+        if points is None:
+            return self._restore(y, sides, physics, observer)
+        outcome = self._restore(y, sides.clamp_(max=0), physics, observer)
+        return replace(outcome, image=outcome.image.add_(points))
+
+    def _restore(self, y: Tensor, sides: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         y, level, scale = _standardise(y, physics)
         sigma = typical_std(y, physics)
         patches = self._patch_operator(physics)

@@ -23,7 +23,14 @@ def clip_levels(y: Tensor) -> tuple[float, float]:
     def piles_up(level: float, neighbour: Tensor) -> bool:
         return bool((y == level).count_nonzero() > 2 * (y == neighbour).count_nonzero() + 8)
 
-    return low if piles_up(low, above_low) else -math.inf, high if piles_up(high, below_high) else math.inf
+    cut_below = piles_up(low, above_low) and not _counts_photons(y == low, y == above_low)
+    return low if cut_below else -math.inf, high if piles_up(high, below_high) else math.inf
+
+
+def _counts_photons(zero: Tensor, one: Tensor) -> bool:
+    """Among counts, a lone sample between zeros is one step up. Clipped noise leaves any value there."""
+    lone = zero[..., :-2] & ~zero[..., 1:-1] & zero[..., 2:]
+    return bool(2 * (lone & one[..., 1:-1]).count_nonzero() > lone.count_nonzero() > 0.003 * zero.count_nonzero())
 
 
 def clipped_sides(y: Tensor) -> Tensor:

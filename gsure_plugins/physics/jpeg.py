@@ -29,6 +29,17 @@ def jpeg_noise(image: np.ndarray) -> float:
     return step / 255 * (len(window) / 12) ** 0.5
 
 
+def has_blocks(image: np.ndarray) -> bool:
+    """Whether a grey image jumps at every eighth row and column. Light or cropped compression shows only this way."""
+    window = image[tuple(slice(max(n - _SAMPLE, 0) // 2, (n + _SAMPLE) // 2) for n in image.shape)]
+    excess = 0.0
+    for axis in (0, 1):
+        jumps = np.abs(np.diff(window, 3, axis)).mean(1 - axis)
+        phases = [np.median(jumps[phase::8]) for phase in range(8)]
+        excess += (max(phases) / (np.median(phases) + 1e-30) - 1) / 2
+    return excess > 0.05 + 8 / window.size**0.5
+
+
 def _step(luma: Tensor) -> float:
     """The median quantisation step of the low frequencies."""
     basis = dct_basis(8, luma.dtype, luma.device)

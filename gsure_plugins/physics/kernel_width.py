@@ -3,12 +3,15 @@
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import fftfreq, rfft2, rfftfreq
 from scipy.optimize import minimize
 from torch import Tensor
 
 from gsure_plugins.physics.borders import kernel_extent
+from gsure_plugins.physics.clipping import clip_levels
 from gsure_plugins.physics.fourier import ThresholdedDownsampling
+from gsure_plugins.physics.jpeg import has_blocks
 from gsure_plugins.physics.kernels import resized
 
 _NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
@@ -29,10 +32,11 @@ def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
     side = min(max(128, 8 * extent), 512, *y.shape[2:])
     if physics.factor > 1 or extent < 3 or side < max(32, 2 * extent):
         return 1.0
-    radius = np.hypot(fftfreq(side)[:, None], rfftfreq(side))
-    used = radius > 3 / side
-    power, log_radius = _periodogram(y[0].mean(0).cpu().numpy(), side)[used], np.log(radius[used] / 0.1)
-    if not power.all():
+    rows, columns, grey = fftfreq(side)[:, None], rfftfreq(side), y[0].mean(0).cpu().numpy()
+    saturated = (y[0] >= clip_levels(y)[1]).any(0).cpu().numpy()
+    used = np.minimum(abs(rows), columns) > 1.5 / side  # frames and stripes gather on the axes
+    power, log_radius = _periodogram(grey, saturated, side)[used], np.log(np.hypot(rows, columns)[used] / 0.1)
+    if not power.all() or has_blocks(grey):  # compression reshapes the spectrum
         return 1.0
     kernel = physics.filter[0].mean(0, keepdim=True).cpu().numpy()
     fold = math.ceil(1.4 * max(kernel.shape) / side)  # a finer grid holds the whole kernel
@@ -49,24 +53,26 @@ def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
     return ratio if abs(1 - ratio) > _TOLERATED and evidence > needed else 1.0
 
 
-def _periodogram(image: np.ndarray, side: int) -> np.ndarray:
+def _periodogram(image: np.ndarray, saturated: np.ndarray, side: int) -> np.ndarray:
+    """Summed over windows, without those where saturation has cut edges that the blur never touched."""
     rows, columns = (np.linspace(0, n - side, min(2 * n // side - 1, _MAX_WINDOWS)).astype(int) for n in image.shape)
-    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side))[rows[:, None], columns].astype(float)
-    taper = np.hanning(side + 2)[1:-1]
-    spectra = rfft2((windows - windows.mean((2, 3), keepdims=True)) * np.outer(taper, taper))
-    return np.mean(np.abs(spectra) ** 2, (0, 1))
+    windows, cut_off = (sliding_window_view(a, (side, side))[rows[:, None], columns] for a in (image, saturated))
+    windows, taper = windows[cut_off.mean((2, 3)) < 0.03].astype(float), np.hanning(side + 2)[1:-1]
+    spectra = rfft2((windows - windows.mean((1, 2), keepdims=True)) * np.outer(taper, taper))
+    return np.sum(np.abs(spectra) ** 2, 0)
 
 
 def _whittle(power: np.ndarray, response: np.ndarray, log_radius: np.ndarray) -> float:
-    """The least misfit over the image's level and slope, and the noise's level."""
+    """The least misfit over the image's level and slope, the noise's level, and that of edges added after the blur."""
 
     def misfit(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         signal, noise = response * np.exp(parameters[0] - parameters[1] * log_radius), np.exp(parameters[2])
-        model = signal + noise
+        edges = np.exp(parameters[3] - 3 * log_radius)
+        model = signal + noise + edges
         slope = (1 - power / model) / model
-        gradient = [slope * signal, -slope * signal * log_radius, slope * noise]
+        gradient = [slope * signal, -slope * signal * log_radius, slope * noise, slope * edges]
         return np.mean(np.log(model) + power / model), np.mean(gradient, 1)
 
     level, floor = np.log(power.mean()), np.log(np.quantile(power, 0.1))
-    bounds = [(level - 30, level + 30), (0, 4), (floor - 30, floor + 30)]
-    return minimize(misfit, [level, 2, floor], jac=True, method="L-BFGS-B", bounds=bounds).fun
+    bounds = [(level - 30, level + 30), (0, 4), (floor - 30, floor + 30), (floor - 30, floor + 30)]
+    return minimize(misfit, [level, 2, floor, floor + 1], jac=True, method="L-BFGS-B", bounds=bounds).fun

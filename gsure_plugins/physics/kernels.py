@@ -72,6 +72,7 @@ def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int,
         len(array) in (1, channels),
         f"the kernel has {len(array)} channels and the image {channels}; a kernel is (h, w) or (h, w, channels)",
     )
+    array = _without_pedestal(array)
     total = array.sum((1, 2), keepdims=True)
     require((np.abs(total) > 1e-3 * np.abs(array).sum((1, 2), keepdims=True)).all(), "the kernel sums to zero")
     array = _trim(array / total)
@@ -115,6 +116,17 @@ def _taps(radius: float, scale: int) -> np.ndarray:
 
 def _lanczos(t: np.ndarray) -> np.ndarray:
     return np.sinc(t) * np.sinc(t / 3) * (np.abs(t) < 3)
+
+
+def _without_pedestal(kernel: np.ndarray) -> np.ndarray:
+    """Subtract a camera's background: a level far below the peak that, unlike a real halo, does not fade outwards."""
+    if min(kernel.shape[1:]) < 9:
+        return kernel
+    rows, columns = (np.abs(np.linspace(-1, 1, n)) for n in kernel.shape[1:])
+    distance = np.maximum(rows[:, None], columns)
+    outer, inner = (np.median(kernel[:, (distance > a) & (distance <= b)], 1) for a, b in ((0.85, 1), (0.6, 0.85)))
+    flat = (np.abs(inner - outer) < 0.1 * np.abs(outer)) & (np.abs(outer) < 0.6 * kernel.max((1, 2)))
+    return kernel - (outer * flat)[:, None, None]
 
 
 def _trim(kernel: np.ndarray) -> np.ndarray:

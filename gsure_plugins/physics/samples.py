@@ -18,6 +18,7 @@ from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.physics.convert import batched_buffers, require_linear
+from gsure_plugins.physics.fourier import ThresholdedDownsampling
 from gsure_plugins.physics.noise import Level, SensorNoise, noise_std, sensor_noise
 from gsure_plugins.physics.tensors import Measurement, each, flatten, parts
 
@@ -27,6 +28,8 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
     require_linear(physics)
     require(all(part.is_floating_point() for part in parts(y)), "the measurement must be a real, floating-point tensor")
     require(flatten(y).isfinite().all(), "the measurement contains NaN or infinity")
+    if isinstance(physics, ThresholdedDownsampling):
+        physics.check_measurement(y)
     batch = len(parts(y)[0])
     for index in range(batch):
         own = copy.deepcopy(physics)

@@ -115,12 +115,25 @@ def accepts(target: Callable[..., Any], parameter: str) -> bool:
 def build(kind: str, name: str, /, *args: Any, offered: dict[str, Any] | None = None, **options: Any) -> Any:
     """Call a registered target. It must take all ``options``, and gets those of ``offered`` that it names."""
     target = load(kind, name)
-    options = {key: value for key, value in (offered or {}).items() if accepts(target, key)} | options
+    signature = inspect.signature(target)
+    offered = {key: value for key, value in (offered or {}).items() if key in signature.parameters}
     try:
-        return target(*args, **options)
-    except TypeError as error:  # a missing, unknown or wrongly typed option
-        takes = ", ".join(inspect.signature(target).parameters) or "no options"
+        signature.bind(*args, **offered | options)
+    except TypeError as error:
+        takes = ", ".join(key for key in signature.parameters if key not in offered) or "no options"
         raise InputError(f"{kind} {name!r}: {error} (it takes {takes})") from error
+    for key in options.keys() & signature.parameters.keys():
+        wanted = signature.parameters[key].annotation
+        if _is_mistyped(options[key], wanted):
+            raise InputError(f"{kind} {name!r}: {key} must be {inspect.formatannotation(wanted)}, not {options[key]!r}")
+    return target(*args, **offered | options)
+
+
+def _is_mistyped(value: object, annotation: Any) -> bool:
+    """Catch what a command line can get wrong: text for a number or an object, and a fraction for a count."""
+    if isinstance(value, float):
+        return annotation in (int, int | None)
+    return isinstance(value, str) and not re.search(r"str|Literal|Any|Path|object|_empty", str(annotation))
 
 
 @cache

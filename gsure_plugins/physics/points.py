@@ -1,0 +1,78 @@
+"""Stars, beads and hot pixels. They are too rare and too bright for a network to learn, and would ring."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gsure_plugins.physics.borders import kernel_extent
+from gsure_plugins.physics.fourier import ThresholdedDownsampling
+from gsure_plugins.physics.noise import noise_std
+
+_BRIGHT = 20  # times the noise, and times the spread of the bulk of the image
+_ITERATIONS = 40
+
+
+def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, Tensor | None]:
+    """The measurement without its bright point sources, and their Richardson-Lucy image if it has any."""
+    sample = y[0].flatten(1)[:, :: y[0, 0].numel() // 50_000 + 1]
+    median, quartile = sample.quantile(y.new_tensor([0.5, 0.75]), 1)[..., None, None]
+    noise = noise_std(median[None], physics)
+    least = _BRIGHT * torch.maximum(noise, quartile - median)
+    radius = max(kernel_extent(physics.filter)) // physics.factor // 2 + 1
+    if (y.amax((2, 3), keepdim=True) - median <= least).all() or 4 * radius >= min(y.shape[2:]) or not least.all():
+        return y, None
+    background = _local_max(-_local_max(-y, 2 * radius), 2 * radius)
+    background += (y - background).flatten(2).median(2).values[..., None, None]
+    peaks = _isolated_peaks(y - background, least, radius)
+    if not peaks.any():
+        return y, None
+
+    y, hot = _without_hot_pixels(y, peaks, background, physics)
+    peaks &= hot == 0
+
+    # The offset makes Gaussian noise weigh as shot noise would.
+    enlarged = partial(F.interpolate, scale_factor=physics.factor)
+    offset = 10 * least / _BRIGHT
+    light = (y - background + offset).clamp_min_(0)
+    points = enlarged(_local_max(peaks.float(), max(radius // 2, 1))) * least
+    sensitivity = physics.A_adjoint(torch.ones_like(y))
+    for _ in range(_ITERATIONS):
+        points *= (physics.A_adjoint(light / (physics.A(points).clamp_min_(0) + offset)) / sensitivity).clamp_min_(0)
+    seen = physics.A(points)
+    # What is left under a point is its shot noise and any error in the kernel, so it is turned down.
+    return background + (y - seen - background) / (1 + (3 * seen / offset).square()).sqrt(), points + enlarged(hot)
+
+
+def _isolated_peaks(excess: Tensor, least: Tensor, radius: int) -> Tensor:
+    """Bright maxima that have faded at ``radius`` on every side, unlike a line or a resolved object."""
+    peaks = (excess > least) & (excess == _local_max(excess, 1))
+    _, channels, rows, columns = (index[:, None] for index in peaks.nonzero(as_tuple=True))
+    taps = torch.arange(-radius, radius + 1, device=excess.device)
+    square = torch.cartesian_prod(taps, taps)
+    down, across = square[square.abs().amax(1) == radius].T
+    ring = excess[0, channels, (rows + down) % excess.shape[2], (columns + across) % excess.shape[3]]
+    heights = excess[peaks]
+    return peaks.masked_scatter(peaks, (ring.median(1).values < 0.05 * heights) & (ring.amax(1) < 0.5 * heights))
+
+
+def _without_hot_pixels(
+    y: Tensor, peaks: Tensor, background: Tensor, physics: ThresholdedDownsampling
+) -> tuple[Tensor, Tensor]:
+    """Replace the peaks that are far sharper than the kernel by their neighbours' mean, and return the difference."""
+
+    def neighbours(image: Tensor) -> Tensor:
+        return (F.avg_pool2d(F.pad(image, (1,) * 4, "circular"), 3, 1, divisor_override=1) - image) / 8
+
+    star = F.pad(physics.filter, (physics.factor,) * 4)[..., :: physics.factor, :: physics.factor]
+    spread = neighbours(star).amax((2, 3), keepdim=True) / star.amax((2, 3), keepdim=True)
+    hot = peaks & (neighbours(y - background) < 0.2 * spread * (y - background))
+    repaired = torch.where(hot, neighbours(y), y)
+    return repaired, y - repaired
+
+
+def _local_max(image: Tensor, radius: int) -> Tensor:
+    for size, padding in (((2 * radius + 1, 1), (radius, 0)), ((1, 2 * radius + 1), (0, radius))):
+        image = F.max_pool2d(image, size, 1, padding)
+    return image
