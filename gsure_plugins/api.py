@@ -32,8 +32,8 @@ from gsure_plugins.fitting.outcome import ignore
 from gsure_plugins.io import resolve_kernel
 from gsure_plugins.physics import SensorNoise, ThresholdedDownsampling, estimate_noise
 from gsure_plugins.physics.base import DEFAULT_THRESHOLD
-from gsure_plugins.physics.borders import embed, measure_with_real_borders
-from gsure_plugins.physics.clipping import clip_levels
+from gsure_plugins.physics.borders import embed, kernel_extent, measure_with_real_borders
+from gsure_plugins.physics.clipping import clip_levels, flatten_plateaus
 from gsure_plugins.physics.jpeg import jpeg_noise
 from gsure_plugins.physics.kernel_width import fitting_width
 from gsure_plugins.physics.kernels import resized
@@ -207,5 +207,6 @@ def _solve(model: Any, y: Tensor, physics: Any, seed: int, observer: Observer) -
         return outcome, whiten(y - physics.A(outcome.image), noise_std(y, physics), y != 0)
     bounded = model if getattr(model, "bounded_memory", False) else Tiled(model, seed=seed)
     outcome, predicted = solve_with_real_borders(bounded, y, physics, observer)
+    flatten_plateaus(outcome.image, y, max(kernel_extent(physics.filter)) // physics.factor + 4)
     low, high = clip_levels(y)
     return outcome, whiten(y - predicted, noise_std(predicted, physics), (y > low) & (y < high))
