@@ -59,7 +59,7 @@ def draw(rows: Sequence[Row], folder: Path) -> None:
         axes.set_yscale("symlog", linthresh=1e-4)
         axes.legend()
         figure.suptitle(" ".join(case), parse_math=False)
-        _save(figure, folder, "-".join(case))
+        _save(figure, folder, "-".join([*case[:2], Path(case[2]).stem]))
 
 
 def _save(figure: Figure, folder: Path, name: str) -> None:

@@ -59,12 +59,13 @@ class PnPADMM(Method):
         beta, rho = self._weights(max(typical_std(y, physics), _LEAST_NOISE))
         # Some denoisers remember their last call, and all may live on another device.
         denoiser, count = private_copy(self.denoiser), itertools.count(1)
+        steps = 1 if self.fidelity is None else self.fidelity.steps
         if isinstance(denoiser, torch.nn.Module):
             denoiser.to(y.device).eval()
 
         def denoise(x: Tensor, level: float) -> Tensor:
             x = denoiser(x, level)
-            observer(Progress(next(count), self.iterations, x))
+            observer(Progress(next(count) * steps, self.iterations * steps, x))
             return x
 
         fidelity = L2()
@@ -91,8 +92,8 @@ class PnPADMM(Method):
             last = 2 * max(sigma, 5 / 255)
             beta, levels = 0.6 * sigma**2, np.geomspace(max(_FIRST_STRENGTH, last), last, self.iterations)
         elif self.fidelity.method.inverts:
-            level = max(sigma, 10 / 255)
-            beta, levels = 2 * level**2, np.array(level)
+            level = min(max(3 * sigma, 10 / 255), _FIRST_STRENGTH)
+            beta, levels = 0.5 * level**2, np.array(level)
         else:
             beta, levels = 2 * sigma**2, np.array(max(2 * sigma, 20 / 255))
         rho = beta / levels**2 if self.rho is None else self.rho

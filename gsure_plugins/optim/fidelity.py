@@ -62,6 +62,8 @@ class NetworkFidelity(DataFidelity):
         proximity = _Proximity(y.new_zeros(1, *img_size))
         fit.updates[-1].losses.append((1.0, proximity))
         fit.keeper = LastIterate(proximity.target)
+        # At a constant rate the last iterate is a noisy one, and ADMM would carry that noise on.
+        fit.schedule = lambda step: min(1.0, 4 * (1 - (step - 1) % self.steps / self.steps))
         return fit, proximity
 
     def _continue(self, fit: Fit, proximity: "_Proximity", target: Tensor, gamma: Tensor) -> Tensor:
