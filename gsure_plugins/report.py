@@ -113,7 +113,7 @@ def _show_residual(axes: "Axes", residual: np.ndarray) -> None:
     stride = math.ceil(max(residual.shape[:2]) / _OVERVIEW)
     layers = np.atleast_3d(residual[::stride, ::stride])
     picture = axes.imshow(layers.sum(2) / math.sqrt(layers.shape[2]), "RdBu", vmin=-3, vmax=3)
-    axes.figure.colorbar(picture, ax=axes, location="bottom", label="standard deviations")
+    axes.figure.colorbar(picture, ax=axes, location="bottom", panchor=False, label="standard deviations")
     axes.set(title="Residual: should look like noise", xticks=[], yticks=[])
 
 
