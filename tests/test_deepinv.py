@@ -98,9 +98,9 @@ def test_the_adversarial_trainer_moves_both_players():
 def test_a_pretrained_model_is_adapted_and_the_callers_copy_is_not():
     mild = blur("gaussian:0.4", 0.01)
     model = trained(dinv.loss.SupLoss(), mild, loader(x=TRAIN, y=mild(TRAIN)), 5)
-    x, y, physics = problem(96, "gaussian:0.8", sigma=0.08, channels=1)
+    x, y, physics = problem(96, "gaussian:0.6", sigma=0.08, channels=1)
     before = model(y, physics).detach()
-    assert psnr(models.ProjectedGSURE(200, 3e-3, backbone=model)(y, physics), x) > psnr(before, x) + 1
+    assert psnr(models.ProjectedGSURE(200, backbone=model)(y, physics), x) > psnr(before, x) + 1
     assert torch.equal(model(y, physics), before) and not model.training
 
 

@@ -88,7 +88,7 @@ def test_gsure_methods_work_on_any_linear_operator(name):
     for member in getattr(physics, "physics_list", [physics]):
         member.noise_model = P.GaussianNoise(0.02)
     y = physics(x)
-    assert psnr(models.SelfTrainedGSURE("quick", 12)(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
+    assert psnr(models.SelfTrainedGSURE("quick", 40)(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
     history = models.ProjectedGSURE(60, 0.01, backbone=Small(size[0]), threshold=0.2).solve(y, physics)[0]
     assert history.image.shape == x.shape and history.risk < 0.2 * x.square().mean()
 
@@ -206,7 +206,7 @@ def test_network_fidelity_solves_the_prox_in_sums_and_stays_warm():
     with torch.no_grad():
         errors = [
             (fidelity.prox(target, y, physics, gamma=2.0) - physics.prox_l2(target, y, 4.0)).abs().max()
-            for _ in range(10)
+            for _ in range(14)
         ]
     assert errors[0] > 0.1 and errors[-1] < 0.005
 

@@ -119,7 +119,18 @@ def test_twice_the_true_sigma_is_not_reported_as_success(sigma):
     with pytest.warns(RestorationWarning, match="too high") as caught:
         result = restored(blurred(photo(64), sigma=sigma), sigma=2 * sigma)
     assert not result.risk < 0 and result.warnings == [str(warning.message) for warning in caught]
-    assert (result.summary()["risk"] is None) == (sigma == 0.005)
+
+
+def test_a_negative_risk_is_withheld():
+    class Identity(gp.fitting.Method):
+        bounded_memory = True
+
+        def solve_one(self, y, physics, observer):
+            return gp.fitting.Outcome(y, risk=-1e-4)
+
+    with pytest.warns(RestorationWarning, match="negative.*too high"):
+        result = gp.restore(photo(32), method=Identity())
+    assert np.isnan(result.risk) and result.summary()["risk"] is None
 
 
 @pytest.mark.parametrize(("kernel", "sigma"), [("gaussian:1.2", 0.005), ("gaussian:3", 0.02), ("motion:25,30", 0.02)])
