@@ -207,6 +207,6 @@ def _solve(model: Any, y: Tensor, physics: Any, seed: int, observer: Observer) -
         return outcome, whiten(y - physics.A(outcome.image), noise_std(y, physics), y != 0)
     bounded = model if getattr(model, "bounded_memory", False) else Tiled(model, seed=seed)
     outcome, predicted = solve_with_real_borders(bounded, y, physics, observer)
-    flatten_plateaus(outcome.image, y, max(kernel_extent(physics.filter)) // physics.factor + 4)
     low, high = clip_levels(y)
+    flatten_plateaus(outcome.image, y, (low, high), max(kernel_extent(physics.filter)) // physics.factor + 4)
     return outcome, whiten(y - predicted, noise_std(predicted, physics), (y > low) & (y < high))

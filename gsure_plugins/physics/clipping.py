@@ -46,14 +46,13 @@ def clipped_sides(y: Tensor) -> Tensor:
     return sides
 
 
-def flatten_plateaus(x: Tensor, y: Tensor, extent: int) -> Tensor:
-    """Where ``y`` is all black or all white for a kernel's ``extent`` around, so is its restoration ``x``."""
-    for level in filter(math.isfinite, clip_levels(y)):
+def flatten_plateaus(x: Tensor, y: Tensor, levels: tuple[float, float], extent: int) -> None:
+    """Where ``y`` sits at one of its `clip_levels` for ``extent`` around, set its restoration ``x`` to that level."""
+    for level in filter(math.isfinite, levels):
         varied = y != level
         for _ in range(math.ceil(extent / _PLATEAU)):
             varied = _dilate(varied)
         x.masked_fill_(F.interpolate((~varied).byte(), x.shape[2:]).bool(), level)
-    return x
 
 
 def declip(y: Tensor, sides: Tensor, expected: Tensor, std: Tensor) -> Tensor:
