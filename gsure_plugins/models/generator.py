@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gsure_plugins.networks import SkipNet
@@ -13,7 +14,7 @@ from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.physics.noise import typical_std
 
 _CODE_CHANNELS = 32
-_JITTER = 0.03
+_JITTER, _JITTER_POOL = 0.03, 2048
 
 
 class Generator(nn.Module):
@@ -38,9 +39,13 @@ class Generator(nn.Module):
             network = Backbone(backbone, typical_std(y, physics))
         self.network, self.drift = Tuned(network, precision, y.device), drift
         self.code = 0.1 * torch.rand(1, height, width, channels, device=y.device)
+        # On a CPU, each pixel picks from a pool ten times faster than it draws. Opposite pairs keep the mean at zero.
+        pool = _JITTER * torch.randn(_JITTER_POOL // 2, channels, device=y.device)
+        self.jitter = torch.cat([pool, -pool])
 
     def forward(self, y: Tensor, physics: ThresholdedPhysics, **kwargs: Any) -> Tensor:
-        code = torch.randn_like(self.code).mul_(_JITTER).add_(self.code)
+        picks = torch.randint(_JITTER_POOL, self.code.shape[:-1], device=y.device)
+        code = F.embedding(picks, self.jitter).add_(self.code)
         if self.drift:
             self.code.copy_(code)
         return self.network(code.permute(0, 3, 1, 2)).expand(len(y), -1, -1, -1)
