@@ -194,3 +194,15 @@ def test_the_critic_learns_to_prefer_the_physics_own_noise():
         loss(physics(x), 0.5 * x, physics).backward()
         optimizer.step()
     assert critic(physics(x) - x).mean() > critic(physics(x) - 0.5 * x).mean() + 0.1
+
+
+def test_the_critic_notices_a_residual_that_is_weaker_than_the_noise():
+    x, y, physics = problem(32, "box:1", sigma=0.1)
+    critic, overfitted = PatchCritic(clip=None), (x + y) / 2
+    loss, optimizer = L.NoiseCriticLoss(D=critic), torch.optim.Adam(critic.parameters(), 1e-3)
+    for _ in range(40):
+        optimizer.zero_grad()
+        loss((x + physics(x)) / 2, x, physics).backward()
+        optimizer.step()
+    judge = L.NoiseGeneratorLoss(D=critic)
+    assert judge(y, overfitted, physics) > judge(y, x, physics) + 0.1

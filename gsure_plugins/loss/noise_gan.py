@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from deepinv.loss import Loss
 from deepinv.physics import Physics
 from torch import Tensor, nn
@@ -16,23 +17,29 @@ class _CriticLoss(Loss):
         super().__init__()
         self.weight, self.D = weight, D
 
-    def _score(self, noise: Tensor, D: nn.Module | None) -> Tensor:
+    def _gap(self, y: Tensor, x_net: Tensor, physics: Physics, D: nn.Module | None) -> Tensor:
         critic = self.D if D is None else D
         if critic is None:
             raise InputError(f"{type(self).__name__} needs a critic: pass D, for example a PatchCritic")
-        return self.weight * sample_mean(critic(noise))
+        clean = physics.A(x_net)
+        noise = (add_noise(clean, physics) - clean).detach()
+        # In separate batches, batch norm would hide that a residual is weaker than the noise.
+        real, fake = sample_mean(critic(torch.cat([noise, y - clean]))).chunk(2)
+        return self.weight * (real - fake)
 
 
 class NoiseGeneratorLoss(_CriticLoss):
-    r"""$-w D(y - A f)$. The critic ``D`` is given here, or in the call as ``AdversarialTrainer`` does."""
+    r"""$w (D(e) - D(y - A f))$, with $e$ drawn from the physics' noise model.
+
+    The critic ``D`` is given here, or in the call as ``AdversarialTrainer`` does.
+    """
 
     def forward(self, y: Tensor, x_net: Tensor, physics: Physics, D: nn.Module | None = None, **kwargs: Any) -> Tensor:
-        return -self._score(y - physics.A(x_net), D)
+        return self._gap(y, x_net, physics, D)
 
 
 class NoiseCriticLoss(_CriticLoss):
-    r"""$w (D(y - A f) - D(e))$, with $e$ drawn from the physics' noise model. It trains only ``D``."""
+    """The opposite of `NoiseGeneratorLoss`. It trains only ``D``."""
 
     def forward(self, y: Tensor, x_net: Tensor, physics: Physics, D: nn.Module | None = None, **kwargs: Any) -> Tensor:
-        clean = physics.A(x_net.detach())
-        return self._score(y - clean, D) - self._score(add_noise(clean, physics) - clean, D)
+        return -self._gap(y, x_net.detach(), physics, D)
