@@ -13,7 +13,7 @@ class Effort:
         stages: Networks in a row, each of which sees what the last one left unexplained.
         blocks: Residual blocks in each network, of ``width`` channels.
         rate: Muon's learning rate.
-        symmetries: How many the result averages.
+        symmetries: How many flips the result averages, up to 4.
         polish: ADMM steps of the final non-local filter; 0 leaves it out.
     """
 
@@ -29,6 +29,6 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(steps=500, copies=2, stages=1, blocks=3, width=32, rate=0.016, symmetries=4, polish=3),
-    "standard": Effort(steps=2000, copies=2, stages=2, blocks=2, width=32, rate=0.012, symmetries=8, polish=4),
-    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=8, polish=4),
+    "standard": Effort(steps=2000, copies=2, stages=2, blocks=2, width=32, rate=0.012, symmetries=4, polish=4),
+    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=4, polish=4),
 }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,7 @@ _CONTRAST = 0.24
 _PATCH = 64
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _GSURE_SHARE, _GSURE_WEIGHT = 0.25, 0.5
+_SAMPLES_PER_PLAIN_STEP = 96
 _REFRESHES, _REFRESHES_PER_REPORT = 24, 5
 _TILE, _OVERLAP = 480, 16
 _NEGLIGIBLE_CLIPPING = 1e-3  # of a tile's samples
@@ -131,22 +133,28 @@ class SelfTrainedGSURE(Method):
         return replace(outcome, image=x.mul_(scale).add_(level), runner=fit.runner.name)
 
     def _train(self, model: WienerRefiner, sample: TrainingSample) -> Iterator[Fit]:
-        """Yield whenever the estimate is due a refresh. GSURE comes late, so that the noise is not memorised."""
+        """Yield whenever the estimate is due a refresh.
+
+        So that the noise is not memorised, GSURE comes late, and only so many steps see the image with its true sign.
+        """
         steps = self.effort.steps
         copies = self.effort.copies if sample.patches is not sample.physics else 1
         optimizers = self._optimizers(model)
         synthetic = (1e3, RedegradationLoss(copies=copies))  # scaled up, away from Adam's epsilon
         real = (1e3 * _GSURE_WEIGHT, RecorruptedGSURELoss())
-        fit = Fit(model, [Update(sample.synthetic_inputs, [synthetic], optimizers)])
+        without_gsure = [Update(sample.synthetic_inputs, [synthetic], optimizers)]
+        with_gsure = [Update(sample.real_inputs, [synthetic, real], optimizers)]
+        fit = Fit(model, without_gsure)
         fit.schedule = lambda step: min(step / 20, 1.0, 2 * (1 - step / (steps + 3)))
-        every, late = max(steps // _REFRESHES, 10), math.ceil(steps * _GSURE_SHARE)
-        for _ in fit.run(steps - late, every):
-            yield fit
-        fit.raise_if_diverged()
-        fit.switch([Update(sample.real_inputs, [synthetic, real], optimizers)])
-        for _ in fit.run(late, every):
-            yield fit
-        fit.raise_if_diverged()
+        gsure_from = steps - math.ceil(steps * _GSURE_SHARE)
+        plain_from = max(steps - math.ceil(sample.estimate.numel() / _SAMPLES_PER_PLAIN_STEP), 0)
+        for start, end in pairwise(sorted({0, gsure_from, plain_from, steps})):
+            if start == plain_from:
+                model.stop_negating()
+            fit.switch(with_gsure if start >= gsure_from else without_gsure)
+            for _ in fit.run(end - start, max(steps // _REFRESHES, 10)):
+                yield fit
+            fit.raise_if_diverged()
 
     def _patch_operator(self, physics: ThresholdedPhysics) -> ThresholdedPhysics:
         if not isinstance(physics, ThresholdedDownsampling):

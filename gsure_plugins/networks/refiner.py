@@ -19,7 +19,8 @@ class WienerRefiner(nn.Module):
     """``model(y, physics)`` for images of zero mean and a contrast near 0.25.
 
     The first network sees the Wiener estimates of the measurement. Each later one sees the estimate so far, and damped
-    inverses of what that leaves unexplained. All work under a symmetry: two flips and a change of sign.
+    inverses of what that leaves unexplained. All work under a symmetry: two flips and, until `stop_negating`, a
+    change of sign.
 
     Args:
         networks: Each maps `feature_count` channels to the image's.
@@ -32,13 +33,18 @@ class WienerRefiner(nn.Module):
     ) -> None:
         super().__init__()
         self.networks, self.sigma, self.noise = nn.ModuleList(networks), sigma, noise
-        self.symmetries = torch.tensor(_symmetries(physics), dtype=torch.bool, device=noise.sigma.device)
+        symmetries = [(*flip, negated) for flip in _flips(physics) for negated in (False, True)]
+        self.symmetries = torch.tensor(symmetries, dtype=torch.bool, device=noise.sigma.device)
         self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
         self.error_gains = torch.tensor(_ERROR_GAINS, device=noise.sigma.device)[:, None, None, None]
 
     @staticmethod
     def feature_count(stage: int, channels: int, noise: SensorNoise) -> int:
         return channels * ((2 + len(_ERROR_VARIANCES) if stage else len(VARIANCES)) + noise.signal_dependent)
+
+    def stop_negating(self) -> None:
+        """Let the networks learn the image's own colours and polarity. A step must be captured again afterwards."""
+        self.symmetries = self.symmetries[~self.symmetries[:, 2]]
 
     def forward(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
         """Restore under one random symmetry, for training."""
@@ -105,11 +111,10 @@ def _flipped(x: Tensor, symmetry: Tensor) -> Tensor:
     return torch.where(symmetry[1], x.flip(3), x)
 
 
-def _symmetries(physics: ThresholdedPhysics) -> list[tuple[int, int, int]]:
-    """Ordered so that any leading 2 or 4 balance each other."""
+def _flips(physics: ThresholdedPhysics) -> list[tuple[int, int]]:
     if not isinstance(physics, ThresholdedDownsampling):
-        return [(0, 0, 0), (0, 0, 1)]
+        return [(0, 0)]
     power = physics.power
     if (power - power.flip(2).roll(1, 2)).norm() > 0.05 * power.norm():  # such as a diagonal motion
-        return [(0, 0, 0), (1, 1, 1), (0, 0, 1), (1, 1, 0)]
-    return [(0, 0, 0), (1, 1, 1), (0, 1, 1), (1, 0, 0), (0, 0, 1), (1, 1, 0), (0, 1, 0), (1, 0, 1)]
+        return [(0, 0), (1, 1)]
+    return [(0, 0), (1, 1), (0, 1), (1, 0)]
