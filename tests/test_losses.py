@@ -193,7 +193,8 @@ def test_the_critic_learns_to_prefer_the_physics_own_noise():
         optimizer.zero_grad()
         loss(physics(x), 0.5 * x, physics).backward()
         optimizer.step()
-    assert critic(physics(x) - x).mean() > critic(physics(x) - 0.5 * x).mean() + 0.1
+    noise, residual = critic(physics(x) - torch.cat([x, 0.5 * x]))
+    assert noise.mean() > residual.mean() + 0.1
 
 
 def test_the_critic_notices_a_residual_that_is_weaker_than_the_noise():
