@@ -155,6 +155,19 @@ def test_a_step_never_reads_a_value_back(name, monkeypatch):
     assert len(counts) == 4 and not reads
 
 
+@pytest.mark.parametrize(("side", "plain_steps"), [(16, 8), (24, 18), (48, 40)])
+def test_the_images_size_bounds_the_steps_that_see_its_true_sign(side, plain_steps, monkeypatch):
+    negating, step = [], Fit.step
+
+    def watched(fit):
+        negating.append(bool(fit.model.symmetries[:, 2].any()))
+        step(fit)
+
+    monkeypatch.setattr(Fit, "step", watched)
+    brief("self-trained", 40)(*problem(side)[1:])
+    assert negating == [True] * (40 - plain_steps) + [False] * plain_steps
+
+
 @pytest.mark.parametrize(
     "backbone",
     [

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -97,10 +98,6 @@ class SelfTrainedGSURE(Method):
         def once(y: Tensor, physics: ThresholdedPhysics, member: int = 0) -> Tensor:
             return model.average(y, physics, [member])
 
-        def restore(y: Tensor, physics: ThresholdedPhysics) -> Tensor:
-            x = model.average(y, physics, range(self.effort.symmetries))
-            return polish(x, y, physics, sigma, self.effort.polish) if self.effort.polish else x
-
         def risk_of(estimator: Callable[..., Tensor], restored: Tensor | None = None) -> float:
             noisy = sample.noisy_everywhere()
             restored = estimator(noisy, sample.physics) if restored is None else restored
@@ -114,23 +111,32 @@ class SelfTrainedGSURE(Method):
             image = sample.estimate * scale + level if sample.is_whole else None
             observer(Progress(fit.steps_done, self.effort.steps, image, risk))
         with torch.no_grad():
-            x = restore(sample.y, sample.physics)
-            outcome.risk = risk_of(restore, None if sample.margin else x)
+            x = self._polished(model, sample.y, sample.physics)
+            outcome.risk = risk_of(partial(self._polished, model), None if sample.margin else x)
             if not sample.is_whole:
                 assert isinstance(physics, ThresholdedDownsampling)
-                tiles = Tiles(y, physics, _TILE, _OVERLAP)
-
-                def restore_tile(seen: Tensor, index: int) -> Tensor:
-                    observer(Progress(self.effort.steps + index, self.effort.steps + len(tiles.corners)))
-                    clipped, filled = cut(sides, tiles.corners[index, None], seen.shape[2:]), seen
-                    for member in range(2 if clipped.float().abs().mean() > _NEGLIGIBLE_CLIPPING else 0):
-                        expected = tiles.physics.A(once(filled, tiles.physics, member))
-                        filled = declip(seen, clipped, expected, noise_std(expected, physics))
-                    return restore(filled, tiles.physics)
-
-                x = tiles.blend(restore_tile)
+                x = self._restore_tiles(model, y, sides, physics, observer)
         outcome.history.append((fit.steps_done, outcome.risk))
         return replace(outcome, image=x.mul_(scale).add_(level), runner=fit.runner.name)
+
+    def _polished(self, model: WienerRefiner, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
+        x = model.average(y, physics, range(self.effort.symmetries))
+        return polish(x, y, physics, model.sigma, self.effort.polish) if self.effort.polish else x
+
+    def _restore_tiles(
+        self, model: WienerRefiner, y: Tensor, sides: Tensor, physics: ThresholdedDownsampling, observer: Observer
+    ) -> Tensor:
+        tiles = Tiles(y, physics, _TILE, _OVERLAP)
+
+        def restore_tile(seen: Tensor, index: int) -> Tensor:
+            observer(Progress(self.effort.steps + index, self.effort.steps + len(tiles.corners)))
+            clipped, filled = cut(sides, tiles.corners[index, None], seen.shape[2:]), seen
+            for member in range(2 if clipped.float().abs().mean() > _NEGLIGIBLE_CLIPPING else 0):
+                expected = tiles.physics.A(model.average(filled, tiles.physics, [member]))
+                filled = declip(seen, clipped, expected, noise_std(expected, physics))
+            return self._polished(model, filled, tiles.physics)
+
+        return tiles.blend(restore_tile)
 
     def _train(self, model: WienerRefiner, sample: TrainingSample) -> Iterator[Fit]:
         """Yield whenever the estimate is due a refresh.
