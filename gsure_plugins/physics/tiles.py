@@ -33,8 +33,8 @@ class Tiles:
         factor = physics.factor
         variance = float(y.var())
         damping = (typical_std(y, physics) ** 2 + 1e-6 * variance) / (0.08 * variance + 1e-20) + 1e-12
-        halo = math.ceil((overlap + min(_reach(physics, damping), _MAX_REACH)) / factor)
-        cores = [math.ceil(n / math.ceil(n * factor / side)) for n in y.shape[2:]]
+        halo = _aligned((overlap + min(_reach(physics, damping), _MAX_REACH)) / factor)
+        cores = [_aligned(n / math.ceil(n * factor / side)) for n in y.shape[2:]]
         self.physics = physics.on_grid(*(2 * next_fast_len(-(-core // 2) + halo) * factor for core in cores))
         starts = (range(-halo, n - halo, core) for n, core in zip(y.shape[2:], cores, strict=True))
         self.corners = torch.tensor(list(itertools.product(*starts)), device=y.device)
@@ -59,6 +59,11 @@ class Tiles:
             coverage.view(-1).index_add_(0, where, self.weight.flatten())
             x[0].flatten(1).index_add_(1, where, (restored[0] * self.weight).flatten(1))
         return x.div_(coverage)
+
+
+def _aligned(length: float) -> int:
+    """Round up, so that a strided network or filter meets each pixel at the same phase in every tile."""
+    return 4 * math.ceil(length / 4)
 
 
 def _reach(physics: ThresholdedDownsampling, damping: float) -> int:
