@@ -111,6 +111,8 @@ class SelfTrainedGSURE(Method):
             image = sample.estimate * scale + level if sample.is_whole else None
             observer(Progress(fit.steps_done, self.effort.steps, image, risk))
         with torch.no_grad():
+            if sample.margin:  # the best guess at the margin comes from the finished image
+                sample.move_towards(self._polished(model, sample.y, sample.physics), share=1.0)
             x = self._polished(model, sample.y, sample.physics)
             outcome.risk = risk_of(partial(self._polished, model), None if sample.margin else x)
             if not sample.is_whole:

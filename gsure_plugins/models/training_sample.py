@@ -48,9 +48,9 @@ class TrainingSample:
             self.margin_noise = draw_noise(noise_std(y, physics))
             self.margin_noise[..., :rows, :columns] = 0
 
-    def move_towards(self, output: Tensor) -> None:
-        """Move the estimate halfway, and revise the clipped samples and the margin. In place, for a CUDA graph."""
-        expected = self.physics.A(self.estimate.lerp_(output, 0.5))
+    def move_towards(self, output: Tensor, share: float = 0.5) -> None:
+        """Move the estimate, and revise the clipped samples and the margin. In place, for a CUDA graph."""
+        expected = self.physics.A(self.estimate.lerp_(output, share))
         self.y.copy_(declip(self.seen, self.sides, expected, noise_std(expected, self.physics)))
         if self.margin is not None:
             self.y.copy_(expected + self.margin.extend(self.y - expected))
