@@ -59,7 +59,7 @@ def restore(
     options: Options = None,
     operator: str | None = None,
     operator_options: Options = None,
-    denoiser: str | None = None,
+    denoiser: str | Callable[..., Tensor] | None = None,
     denoiser_options: Options = None,
     loss: str | None = None,
     observer: Observer = ignore,
@@ -78,7 +78,7 @@ def restore(
         trust_kernel: Use the kernel as given, even if the image shows that its width is wrong.
         options: Keywords for the method, such as ``{"steps": 500}``.
         operator: A registered operator in place of the convolution, built with ``operator_options``.
-        denoiser: A registered denoiser for the plug-and-play methods, built with ``denoiser_options``.
+        denoiser: For the plug-and-play methods: a denoiser, or a registered one's name with ``denoiser_options``.
         loss: A registered loss in place of the method's own.
         observer: Is told the progress.
     """

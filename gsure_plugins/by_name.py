@@ -35,7 +35,7 @@ def build_method(
     effort: str = "standard",
     seed: int = 0,
     options: Options = None,
-    denoiser: str | None = None,
+    denoiser: str | Callable[..., Tensor] | None = None,
     denoiser_options: Options = None,
     loss: str | None = None,
 ) -> Callable[..., Tensor]:
@@ -44,15 +44,17 @@ def build_method(
         isinstance(seed, int | np.integer) and 0 <= seed < 2**62,
         f"the seed must be a whole number from 0 up, not {seed}",
     )
-    require(denoiser or not denoiser_options, "denoiser options need a denoiser")
+    require(isinstance(denoiser, str) or not denoiser_options, "denoiser options need a denoiser's name")
     keywords = dict(options or {})
     require("sigma" not in keywords, "give sigma itself, not as an option of the method")
     for kind, name in (("denoiser", denoiser), ("loss", loss)):
         if name is not None and isinstance(method, str):
             example = "pnp" if kind == "denoiser" else "p-gsure"
             require(plugins.accepts(plugins.load("method", method), kind), f"{method} takes no {kind}; {example} does")
+    if isinstance(denoiser, str):
+        denoiser = plugins.build("denoiser", denoiser, **(denoiser_options or {}))
     if denoiser is not None:
-        keywords["denoiser"] = plugins.build("denoiser", denoiser, **(denoiser_options or {}))
+        keywords["denoiser"] = denoiser
     if loss is not None:
         keywords["loss"] = plugins.build("loss", loss)
     if not isinstance(method, str):

@@ -207,3 +207,10 @@ def test_the_critic_notices_a_residual_that_is_weaker_than_the_noise():
         optimizer.step()
     judge = L.NoiseGeneratorLoss(D=critic)
     assert judge(y, overfitted, physics) > judge(y, x, physics) + 0.1
+
+
+@pytest.mark.parametrize("loss", [L.NoiseGeneratorLoss, L.NoiseCriticLoss])
+def test_the_critic_refuses_a_physics_with_no_noise_model(loss):
+    x, y, _ = problem(16)
+    with pytest.raises(ValueError, match="noise model"):
+        loss(D=PatchCritic())(y, x, P.Denoising(P.ZeroNoise()))

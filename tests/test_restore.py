@@ -253,3 +253,9 @@ def test_awkward_inputs_do_not_come_out_worse(case):
 def test_bad_input_names_its_cause(keywords, cause):
     with pytest.raises(GsureError, match=cause):
         gp.restore(**{"image": photo(16)} | keywords)
+
+
+def test_a_denoiser_object_is_used_as_its_name_would_be():
+    y, options = blurred(photo(32)), {"method": "pnp", "sigma": 0.02}
+    given = gp.restore(y, "gaussian:1.2", denoiser=gp.plugins.build("denoiser", "tv"), **options)
+    np.testing.assert_array_equal(given.image, gp.restore(y, "gaussian:1.2", denoiser="tv", **options).image)

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from deepinv.loss import Loss
-from deepinv.physics import Physics
+from deepinv.physics import Physics, ZeroNoise
 from torch import Tensor, nn
 
-from gsure_plugins.errors import InputError
+from gsure_plugins.errors import InputError, require
 from gsure_plugins.physics.noise import add_noise
 from gsure_plugins.physics.tensors import sample_mean
 
@@ -21,6 +21,7 @@ class _CriticLoss(Loss):
         critic = self.D if D is None else D
         if critic is None:
             raise InputError(f"{type(self).__name__} needs a critic: pass D, for example a PatchCritic")
+        require(not isinstance(physics.noise_model, ZeroNoise), "the noise critic needs a physics with a noise model")
         clean = physics.A(x_net)
         noise = (add_noise(clean, physics) - clean).detach()
         # In separate batches, batch norm would hide that a residual is weaker than the noise.

@@ -45,6 +45,9 @@ class NoiseGANDIP(NetworkMethod):
     ) -> None:
         super().__init__(steps, sigma, None, seed)
         require(min(reconstruction, adversarial, self_supervision) >= 0, "the losses' weights must not be negative")
+        require(
+            reconstruction or adversarial, "reconstruction and adversarial are both 0, so nothing would fit the data"
+        )
         self.reconstruction, self.adversarial, self.self_supervision = reconstruction, adversarial, self_supervision
         self.drift, self.clip, self.learning_rate = drift, clip, learning_rate
         self.backbone, self.precision = backbone, precision
