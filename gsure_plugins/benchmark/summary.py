@@ -43,8 +43,8 @@ def draw(rows: Sequence[Row], folder: Path) -> None:
     axes = figure.subplots()
     for (method,), group in _grouped(scored, "method").items():
         point = fmean(row["seconds"] for row in group), fmean(row["psnr"] for row in group)
-        axes.scatter(*point, color="grey" if method.startswith("peer:") else "tab:blue")
-        axes.annotate(method, point, (0, 6), textcoords="offset points", ha="center", parse_math=False)
+        axes.scatter(*point, s=70, marker="s" if method.startswith("peer:") else "o", label=method.replace("$", r"\$"))
+    figure.legend(loc="outside right upper")
     axes.set(xscale="log", xlabel="seconds an image", ylabel="mean PSNR (dB)")
     axes.margins(0.12)
     _save(figure, folder, "quality-against-time")
