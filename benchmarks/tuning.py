@@ -20,7 +20,9 @@ GRIDS = {"TV": np.geomspace(1e-7, 1e-3, 7), "P&P-BM3D": np.geomspace(1e-5, 1e-2,
 
 for name, (crop, factory) in METHODS.items():
     losses = []
-    for case in benchmark.find_cases(Path(sys.argv[1]), "set5", benchmark.select(["deblur-2", "deblur-4"]), crop=crop):
+    for case in benchmark.find_cases(
+        Path(sys.argv[1]), ["set5"], benchmark.select(["deblur-2", "deblur-4"]), crop=crop
+    ):
         x, y, physics = case.load(torch.device("cpu"))
         chosen = gp.tune(factory, {"beta": GRIDS[name]}, y, physics).image
         losses.append(max(psnr(factory(beta)(y, physics), x) for beta in GRIDS[name]) - psnr(chosen, x))

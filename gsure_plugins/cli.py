@@ -155,7 +155,9 @@ def benchmark(
     method: Annotated[
         list[str] | None, Option(metavar="NAME", help="Such as dip, self-trained@quick or peers.")
     ] = None,
-    dataset: Annotated[str, Option("--set", metavar="NAME", help="The folder of images within DIR.")] = "set5",
+    dataset: Annotated[
+        list[str] | None, Option("--set", metavar="NAME", help="A folder of images within DIR; default set5.")
+    ] = None,
     image: Annotated[list[str] | None, Option(metavar="NAME", help="Only these images.")] = None,
     crop: Annotated[int | None, Option(metavar="N", help="Only each image's central N×N pixels.")] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.json", help="Resumed if it exists.")] = Path(
@@ -180,7 +182,7 @@ def benchmark(
     from gsure_plugins import benchmark as bench
 
     scenarios = bench.select(preset or [], kernel, scale, _level(sigma), operator, _keywords(operator_option))
-    cases = bench.find_cases(data, dataset, scenarios, image or [], crop)
+    cases = bench.find_cases(data, dataset or [], scenarios, image or [], crop)
     shared = {"options": _keywords(option), "denoiser": denoiser, "denoiser_options": _keywords(denoiser_option)}
     entrants = bench.entrants(method or ["self-trained"], effort, seed, loss=loss, **shared)
     with _progress_bar() as watch:

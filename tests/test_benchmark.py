@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from shutil import copytree
 
 import numpy as np
 import pytest
@@ -58,3 +59,17 @@ def test_another_file_is_not_written_over(benchmark):
     Path("benchmark.json").write_text("[1]")
     status, _, errors = benchmark("--preset", "sr-3", "--method", "bicubic")
     assert status == 2 and "not a benchmark" in errors and Path("benchmark.json").read_text() == "[1]"
+
+
+def test_the_survey_deals_one_scenario_to_each_image_of_each_set(benchmark):
+    copytree("data/set5", "data/other")
+    assert benchmark("--preset", "survey", "--set", "set5", "--set", "other", "--method", "bicubic")[0] == 0
+    dealt = dict(zip("abcde", ["deblur-1", "sr-1", "deblur-2", "sr-2", "deblur-3"], strict=True))
+    expected = [(name, f"{image}.png", scenario) for name in ("set5", "other") for image, scenario in dealt.items()]
+    assert [(row["set"], row["image"], row["scenario"]) for row in rows()] == expected
+
+
+@pytest.mark.parametrize("option", ["--set", "--image"])
+def test_a_misspelt_set_or_image_is_refused(benchmark, option):
+    status, _, errors = benchmark("--preset", "sr-3", "--method", "bicubic", "--image", "a", option, "absent")
+    assert status == 2 and "absent" in errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -47,25 +48,30 @@ class Case:
 
 
 def find_cases(
-    data: Path, dataset: str, scenarios: Sequence[Scenario], images: Sequence[str] = (), crop: int | None = None
+    data: Path,
+    datasets: Sequence[str],
+    scenarios: Sequence[Scenario],
+    images: Sequence[str] = (),
+    crop: int | None = None,
 ) -> list[Case]:
-    """Look in ``data/dataset``, or else in ``data`` itself; published inputs lie in ``data/noisy_sr/dataset``."""
+    """Look in ``data/SET``, or in ``data`` itself if no set is named; published inputs lie in ``data/noisy_sr/SET``."""
     require(crop is None or crop >= 32, f"a crop needs a side of at least 32, not {crop}")
     cases = []
-    for scenario in scenarios:
+    for dataset, scenario in product(dict.fromkeys(datasets or ["set5"]), scenarios):
         published = data / "noisy_sr" / dataset
         folder = published / f"x{scenario.scale}_truth" if scenario.files else data / dataset
-        folder = folder if folder.is_dir() or scenario.files else data
+        folder = folder if folder.is_dir() or scenario.files or datasets else data
         paths = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in IMAGE_SUFFIXES]
-        for wanted in (scenario.images, images):
-            paths = [path for path in paths if not wanted or path.stem in wanted]
-        names = f" named {', '.join(scenario.images or images)}" if scenario.images or images else ""
+        paths = [path for path in paths if not scenario.images or path.stem in scenario.images]
+        names = f" named {', '.join(scenario.images)}" if scenario.images else ""
         require(paths or (scenario.images and images), f"{scenario.name}: there is no image{names} in {folder}")
-        for path in paths:
+        first, every = scenario.turn
+        for path in paths[first::every]:
             measurement = published / scenario.files / path.name if scenario.files else None
             cases.append(Case(scenario, data.resolve().name if folder == data else dataset, path, measurement, crop))
-    require(cases, "no image matches both the presets and --image")
-    return cases
+    missing = sorted(set(images) - {case.truth.stem for case in cases})
+    require(not missing, f"the presets and sets have no image named {', '.join(missing)}")
+    return [case for case in cases if not images or case.truth.stem in images]
 
 
 def _read(path: Path, device: torch.device) -> Tensor:

@@ -17,6 +17,7 @@ class Scenario:
     Attributes:
         files: The folder of published measurements. Without one, they are simulated with periodic borders.
         images: The only images that it uses, if any.
+        turn: ``(i, n)`` takes every n-th image of a set, from the i-th on.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Scenario:
     threshold: float | None = None
     files: str | None = None
     images: tuple[str, ...] = ()
+    turn: tuple[int, int] = (0, 1)
     operator: str | None = None
     operator_options: dict[str, Any] = field(default_factory=dict)
 
@@ -68,7 +70,9 @@ _REFERENCE = {
     "bicubic-x2-25": "bird",
     "sr-1": "butterfly",
 }
+_SURVEY = [f"{task}-{number}" for number in range(1, 7) for task in ("deblur", "sr")]
 _GROUPS = {
+    "survey": [replace(PRESETS[name], turn=(index, len(_SURVEY))) for index, name in enumerate(_SURVEY)],
     "reference": [replace(PRESETS[name], images=(image,)) for name, image in _REFERENCE.items()],
     **{group: [s for s in PRESETS.values() if s.name.startswith(f"{group}-")] for group in ("deblur", "sr", "noisy")},
 }

@@ -43,7 +43,7 @@ def draw(rows: Sequence[Row], folder: Path) -> None:
     axes = figure.subplots()
     for (method,), group in _grouped(scored, "method").items():
         point = fmean(row["seconds"] for row in group), fmean(row["psnr"] for row in group)
-        axes.scatter(*point, s=70, marker="s" if method.startswith("peer:") else "o", label=method.replace("$", r"\$"))
+        axes.scatter(*point, s=70, marker="s" if method.startswith("peer:") else "o", label=_as_text(method))
     figure.legend(loc="outside right upper")
     axes.set(xscale="log", xlabel="seconds an image", ylabel="mean PSNR (dB)")
     axes.margins(0.12)
@@ -54,12 +54,16 @@ def draw(rows: Sequence[Row], folder: Path) -> None:
         for column, axes, label in zip((1, 2), figure.subplots(1, 2), ("PSNR (dB)", "estimated risk"), strict=True):
             for row in group:
                 points = [(point[0], point[column]) for point in row["curve"] if point[column] is not None]
-                axes.plot(*(zip(*points, strict=True) if points else ([], [])), label=row["method"].replace("$", r"\$"))
+                axes.plot(*(zip(*points, strict=True) if points else ([], [])), label=_as_text(row["method"]))
             axes.set(xlabel="step", ylabel=label)
         axes.set_yscale("symlog", linthresh=1e-4)
         axes.legend()
         figure.suptitle(" ".join(case), parse_math=False)
         _save(figure, folder, "-".join([*case[:2], Path(case[2]).stem]))
+
+
+def _as_text(label: str) -> str:
+    return label.replace("$", r"\$")
 
 
 def _save(figure: Figure, folder: Path, name: str) -> None:
