@@ -1,11 +1,10 @@
 """The default method on operators that are no convolution: python benchmarks/operators.py PHOTO"""
 
 import sys
-import time
 
 import deepinv as dinv
-import numpy as np
 import torch
+from common import as_tensor, timed
 from PIL import Image
 
 import gsure_plugins as gp
@@ -16,12 +15,7 @@ photo = Image.open(sys.argv[1]).convert("RGB")
 
 
 def image(side: int) -> torch.Tensor:
-    return torch.tensor(np.asarray(photo.resize((side, side), Image.LANCZOS)) / 255).permute(2, 0, 1)[None].float()
-
-
-def timed(model, y, physics):
-    started = time.perf_counter()
-    return model(y, physics).detach(), time.perf_counter() - started
+    return as_tensor(photo.resize((side, side), Image.LANCZOS))
 
 
 def deep_image_prior(x: torch.Tensor, steps: int) -> dinv.models.DeepImagePrior:
@@ -42,6 +36,6 @@ for name, (x, physics) in problems.items():
     y = physics(x)
     ours, seconds = timed(gp.models.SelfTrainedGSURE("quick"), y, physics)
     steps = round(seconds / timed(deep_image_prior(x, 20), y, physics)[1] * 20)
-    theirs = timed(deep_image_prior(x, steps), y, physics)[0]
+    theirs = deep_image_prior(x, steps)(y, physics).detach()
     scores = [psnr(estimate, x) for estimate in (ours, physics.A_dagger(y), theirs)]
     print("{}: ours {:.2f}, A_dagger {:.2f}, DeepImagePrior {:.2f} dB".format(name, *scores), f"in {seconds:.0f} s")

@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from common import mirrored
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-photo = np.asarray(Image.open(sys.argv[1]).convert("RGB"))
 for megapixels in map(float, sys.argv[2:] or (0.25, 2.5, 12, 25)):
     height, width = (round((megapixels * 1e6 * aspect) ** 0.5) for aspect in (3 / 4, 4 / 3))
-    sharp = np.pad(photo, ((0, height), (0, width), (0, 0)), "symmetric")[:height, :width].astype(np.float32)
+    sharp = mirrored(height, width, sys.argv[1]).astype(np.float32)
     blurred = gaussian_filter(sharp, (1.6, 1.6, 0)) + 2 * np.random.default_rng(0).standard_normal(sharp.shape, "f")
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "in.png"), Path(folder, "out.png")

@@ -1,47 +1,59 @@
-"""Time the parts against their plain counterparts: python benchmarks/speed.py [DEVICE] [P-GSURE STEPS]"""
+"""Time the parts, small and large: python benchmarks/speed.py [DEVICE] [P-GSURE STEPS] [PART...]"""
 
 import sys
-import time
-from pathlib import Path
 
 import deepinv as dinv
 import torch
+from common import as_tensor, mirrored, row, timed
 
 import gsure_plugins as gp
 from gsure_plugins.fitting.method import psnr
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedDownsampling
 
 device, steps = torch.device([*sys.argv[1:], "cpu"][0]), int([*sys.argv[2:], 20][0])
-photo = dinv.utils.load_image(Path(__file__).parent.parent / "examples/astronaut.png").to(device)
+photo, large = (as_tensor(mirrored(side, side)).to(device) for side in (256, 1024))
 noise = dinv.physics.GaussianNoise(0.02).to(device)
 
 
-def timed(function, repeats=1):
-    """The last result, and the least time."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = function()
-        torch.get_device_module(device).synchronize()
-        times.append(time.perf_counter() - started)
-    return result, min(times)
-
-
-def pseudo_inverses():
+def operators():
+    row("Operator", "Side", "`thresholded`, ms", "`A_dagger`, ms", "DeepInverse's, ms")
     kernel = dinv.physics.functional.gaussian_blur(sigma=(1.6, 1.6))
-    for theirs in (dinv.physics.Blur(kernel, "circular"), dinv.physics.Downsampling(photo.shape[1:], "bicubic", 2)):
-        ours, y = gp.physics.thresholded(theirs.to(device), img_size=photo.shape[1:]), theirs.A(photo)
-        fast, slow = (timed(lambda p=p, y=y: p.A_dagger(y), n)[1] for p, n in ((ours, 5), (theirs, 1)))
-        print(f"A_dagger of {type(theirs).__name__}: {fast * 1e3:.1f} ms, deepinv's {slow * 1e3:.0f} ms")
+    for x in (photo, large):
+        problems = {
+            "`Blur`": (dinv.physics.Blur(kernel, "circular"), x),
+            "`Downsampling`": (dinv.physics.Downsampling(x.shape[1:], "bicubic", 2), x),
+            "`Inpainting`": (dinv.physics.Inpainting(x.shape[1:], 0.5), x),
+            "`Demosaicing`": (dinv.physics.Demosaicing(x.shape[1:]), x),
+            "`Blur`, valid": (dinv.physics.Blur(kernel, "valid"), x[..., ::2, ::2]),
+            "`Tomography`": (dinv.physics.Tomography(30, x.shape[2] // 4, normalize=True), x[:, :1, ::4, ::4]),
+        }
+        for name, (theirs, image) in problems.items():
+            y = theirs.to(device).A(image)
+            ours, built = timed(gp.physics.thresholded, theirs, img_size=image.shape[1:])
+            fast, slow = timed(ours.A_dagger, y, repeats=3)[1], timed(theirs.A_dagger, y)[1]
+            row(name, image.shape[2], built * 1e3, fast * 1e3, slow * 1e3)
 
 
 def losses():
-    physics = ThresholdedDownsampling(photo.shape[1:], "bicubic", 2, noise_model=noise, device=device)
-    y, critic = physics(photo), gp.networks.PatchCritic().to(device)
-    inputs = {"y": y, "x_net": photo, "physics": physics, "model": lambda *_: photo, "D": critic}
+    row("Loss", "256×256, ms", "1024×1024, ms")
     for entry in gp.plugins.entries("loss"):
-        loss = gp.plugins.build("loss", entry.name)
-        print(f"loss {entry.name}: {timed(lambda loss=loss: loss(**inputs), 3)[1] * 1e3:.1f} ms")
+        times = []
+        for x in (photo, large):
+            physics = ThresholdedDownsampling(x.shape[1:], "bicubic", 2, noise_model=noise, device=device)
+            inputs = {"y": physics(x), "x_net": x, "physics": physics, "model": lambda *_, x=x: x}
+            loss, critic = gp.plugins.build("loss", entry.name), gp.networks.PatchCritic().to(device)
+            times.append(timed(loss, **inputs, D=critic, repeats=3)[1] * 1e3)
+        row(f"`{entry.name}`", *times)
+
+
+def tuning():
+    def tikhonov(damping):
+        return lambda y, physics: physics.prox_l2(0.5, y, 1 / damping)
+
+    for x in (photo, large):
+        physics = ThresholdedBlur(x.shape[1:], "gaussian:1.6", noise_model=noise, device=device)
+        seconds = timed(gp.tune, tikhonov, {"damping": [0.003, 0.01, 0.03, 0.1]}, physics(x), physics, repeats=2)[1]
+        print(f"tune, four linear candidates at {x.shape[2]}×{x.shape[3]}: {seconds * 1e3:.0f} ms")
 
 
 def plain_loop(y, physics):
@@ -68,7 +80,7 @@ def p_gsure_step():
     y = physics(x)
     gp.models.ProjectedGSURE(2)(y, physics)
     for name, method in (("tuned", gp.models.ProjectedGSURE(steps)), ("plain", plain_loop)):
-        restored, seconds = timed(lambda method=method: method(y, physics))
+        restored, seconds = timed(method, y, physics)
         print(f"p-gsure, {name}: {seconds / steps * 1e3:.0f} ms a step, {psnr(restored, x):.2f} dB")
 
 
@@ -78,8 +90,9 @@ def efforts():
     gp.models.SelfTrainedGSURE("quick", 30)(physics(photo), physics)
     for effort, batch in runs:
         y, method = physics(photo.expand(batch, -1, -1, -1)), gp.models.SelfTrainedGSURE(effort)
-        print(f"{effort}, {batch} at 256×256: {timed(lambda m=method, y=y: m(y, physics))[1]:.1f} s")
+        print(f"{effort}, {batch} at 256×256: {timed(method, y, physics)[1]:.1f} s")
 
 
-for measure in (pseudo_inverses, losses, p_gsure_step, efforts):
-    measure()
+for measure in (operators, losses, tuning, p_gsure_step, efforts):
+    if measure.__name__ in sys.argv[3:] or not sys.argv[3:]:
+        measure()
