@@ -245,6 +245,7 @@ def test_network_fidelity_drives_deepinvs_admm_on_a_batch():
         (lambda y, physics: models.DIP(2)(y, P.Haze()), "linear"),
         (lambda y, physics: models.SelfTrainedGSURE(sigma=-1), "negative"),
         (lambda y, physics: models.SelfTrainedGSURE("fast"), "effort"),
+        (lambda y, physics: models.NoiseGANDIP(reconstruction=0, adversarial=0), "nothing would fit"),
         (lambda y, physics: models.ZSSR(2)(y, P.Inpainting((3, 16, 16), 0.5)), "downsampling"),
     ],
 )

@@ -5,69 +5,82 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
-from gsure_plugins.physics.colour import dct_basis, from_opponent, to_opponent
+from gsure_plugins.physics.colour import from_opponent, to_opponent
 
-_PATCH, _STRIDE = 6, 4
-_GROUP, _REACH = 8, 5  # patches in a group, and how many pixels away they may lie
-_STRENGTH, _PRIOR_WEIGHT, _BLEND = 16 / 255, 0.7, 0.55
+_PATCH = 6
+_GROUP, _REACH = 28, 14  # patches in a group, and how many pixels away they may lie
+_STRENGTH, _STRENGTH_EXPONENT = 0.11, 0.2  # the filter's noise level is a σ^b
+_PRIOR_WEIGHT, _RIDGE, _RELAXATION, _BLEND = 0.9, 0.85, 1.4, 0.68
 _CHUNK = 2**18  # patch entries at a time, to stay in cache
 
 
 @torch.no_grad()
 def polish(estimate: Tensor, y: Tensor, physics: ThresholdedPhysics, sigma: float, iterations: int) -> Tensor:
-    """Alternate data steps with Wiener shrinkage of groups, in which the last iterate supplies the signal's power.
+    """Alternate data steps with a `GroupFilter` whose pilot is the estimate.
 
     A network and a non-local filter make different errors, so the result is a blend of the two.
     """
-    groups = _Groups(estimate, _GROUP, _REACH)
-    noise, gamma = physics.noise_model, _STRENGTH**2 / (_PRIOR_WEIGHT * sigma**2)
-    variance = estimate.new_full((len(groups.corners[0]), 1), _STRENGTH**2)
+    strength, noise = _STRENGTH * sigma**_STRENGTH_EXPONENT, physics.noise_model
+    variance = torch.full_like(estimate[:, :1], strength**2)
     if isinstance(noise, SensorNoise) and noise.signal_dependent:
-        variance *= groups.at_references((noise.std(estimate) / sigma).square().mean(1))[:, None]
+        variance *= (noise.std(estimate) / sigma).square().mean(1)
+    denoise = GroupFilter(estimate, _RIDGE * variance)
     x, dual = estimate, torch.zeros_like(estimate)
     for _ in range(iterations):
-        dual += physics.prox_l2(x - dual, y, gamma)
-        x = groups.shrink(dual, x, variance)
+        dual += x.lerp(physics.prox_l2(x - dual, y, strength**2 / (_PRIOR_WEIGHT * sigma**2)), _RELAXATION)
+        x = denoise(dual)
         dual -= x
     return x.lerp_(estimate, 1 - _BLEND)
 
 
-class _Groups:
-    """For each patch on a regular grid, the positions of the most similar ones near it. Borders wrap."""
+class GroupFilter:
+    r"""A linear denoiser that mixes each group of similar patches with weights learnt on a pilot image.
 
-    def __init__(self, image: Tensor, size: int, reach: int) -> None:
-        self.height, self.width = image.shape[2:]
-        self.corners = _match(image.mean(1)[0], size, reach)
-        taps = torch.arange(_PATCH, device=image.device)
-        self.offsets = (taps[:, None] * (self.width + _PATCH) + taps).flatten()
-        basis = dct_basis(_PATCH, image.dtype, image.device)
-        self.across_pixels, self.across_patches = torch.kron(basis, basis), dct_basis(size, image.dtype, image.device)
+    For the group's $K$ centred pilot patches $P$ in one colour, the weights minimise
+    $\|\Theta P - P\|^2 + K v \|\Theta\|^2$. The noisy patches keep their mean. Borders wrap.
+
+    Args:
+        pilot: A ``(1, C, H, W)`` estimate of the clean image.
+        variance: The noise's variance $v$, ``(1, 1, H, W)``.
+        size: $K$.
+        reach: How far from a group's first patch the others may lie.
+    """
+
+    def __init__(self, pilot: Tensor, variance: Tensor, size: int = _GROUP, reach: int = _REACH) -> None:
+        _, channels, self.height, self.width = pilot.shape
+        rows, columns = _match(pilot.mean(1)[0], size, reach)
         # On the padded grid, each patch is a plain offset from its corner.
-        self.corners = self.corners[0] % self.height * (self.width + _PATCH) + self.corners[1] % self.width
-        starts = image.new_zeros((self.height + _PATCH) * (self.width + _PATCH))
-        starts.index_add_(0, self.corners.flatten(), starts.new_ones(self.corners.numel()))
-        starts = starts.view(1, 1, self.height + _PATCH, -1)
-        self.coverage = self._folded(F.avg_pool2d(F.pad(starts, (_PATCH - 1, 0) * 2), _PATCH, 1, divisor_override=1))
+        corners = rows % self.height * (self.width + _PATCH) + columns % self.width
+        taps = torch.arange(_PATCH, device=pilot.device)
+        self.offsets = (taps[:, None] * (self.width + _PATCH) + taps).flatten()
+        self.chunks = corners.split(_CHUNK // (channels * size * _PATCH**2) + 1)
+        colours, variance = self._padded(to_opponent(pilot)), self._padded(variance)[0]
+        identity = torch.eye(size, dtype=pilot.dtype, device=pilot.device)
+        self.mixers = []
+        for chunk in self.chunks:
+            patches = self._cut(colours, chunk)
+            patches -= patches.mean(2, keepdim=True)
+            ridge = size * variance[chunk[:, :1, None] + self.offsets].mean(2, keepdim=True)
+            # Beside a very bright detail, float32 would lose a smaller ridge.
+            patches *= ridge.clamp_min(1e-6 * patches.square().sum((2, 3), keepdim=True)).rsqrt()
+            inverse = torch.linalg.inv_ex(patches @ patches.mT + identity).inverse
+            self.mixers.append(identity + 1 / size - inverse)
+        starts = torch.bincount(corners.flatten(), minlength=colours.shape[1]).to(pilot.dtype)
+        starts = F.pad(starts.view(1, 1, self.height + _PATCH, -1), (_PATCH - 1, 0) * 2)
+        self.coverage = self._folded(F.avg_pool2d(starts, _PATCH, 1, divisor_override=1))
 
-    def at_references(self, image: Tensor) -> Tensor:
-        return self._padded(image[None])[0, self.corners[0] + self.offsets[len(self.offsets) // 2]]
+    def __call__(self, noisy: Tensor) -> Tensor:
+        colours = self._padded(to_opponent(noisy))
+        total = torch.zeros_like(colours)
+        for chunk, mixer in zip(self.chunks, self.mixers, strict=True):
+            total.scatter_add_(1, self._where(total, chunk), (mixer @ self._cut(colours, chunk)).flatten(1))
+        return from_opponent(self._folded(total.view(1, len(total), self.height + _PATCH, -1)) / self.coverage)
 
-    def shrink(self, noisy: Tensor, pilot: Tensor, variance: Tensor) -> Tensor:
-        noisy, pilot = self._padded(to_opponent(noisy)), self._padded(to_opponent(pilot))
-        total = torch.zeros_like(noisy)
-        count = _CHUNK // (len(self.corners) * _PATCH**2) // len(noisy) + 1
-        for corners, level in zip(self.corners.split(count, 1), variance.split(count), strict=True):
-            where = (corners[..., None] + self.offsets).view(1, -1).expand(len(noisy), -1)
-            power = self._transformed(pilot.gather(1, where)).square_()
-            power[:, 0, :, 0] += 1e3  # a group's mean is kept whatever its size
-            shrunk = self._transformed(noisy.gather(1, where)).mul_(power).div_(power.add_(level))
-            patches = (self.across_patches.T @ shrunk.flatten(2)).view(-1, _PATCH**2) @ self.across_pixels
-            total.scatter_add_(1, where, patches.view(len(noisy), -1))
-        return from_opponent(self._folded(total.view(1, len(noisy), self.height + _PATCH, -1)) / self.coverage)
+    def _where(self, padded: Tensor, corners: Tensor) -> Tensor:
+        return (corners[..., None] + self.offsets).view(1, -1).expand(len(padded), -1)
 
-    def _transformed(self, patches: Tensor) -> Tensor:
-        spectra = (patches.view(-1, _PATCH**2) @ self.across_pixels.T).view(len(patches), len(self.corners), -1)
-        return (self.across_patches @ spectra).unflatten(2, (-1, _PATCH**2))
+    def _cut(self, padded: Tensor, corners: Tensor) -> Tensor:
+        return padded.gather(1, self._where(padded, corners)).view(len(padded), *corners.shape, -1)
 
     def _padded(self, image: Tensor) -> Tensor:
         return _wrapped(image[0], 0, _PATCH).flatten(1)
@@ -85,20 +98,20 @@ def _wrapped(image: Tensor, before: int, after: int) -> Tensor:
     return image
 
 
-def _match(image: Tensor, size: int, reach: int) -> Tensor:
-    """Rows and columns, ``(2, size, groups)``, of each reference patch's nearest neighbours, itself first."""
-    height, width, span = *image.shape, 2 * reach + 1
-    padded = _wrapped(image, reach, reach + _PATCH)
-    band = max(2**22 // (span**2 * width) // _STRIDE, 4) * _STRIDE
+def _match(image: Tensor, size: int, reach: int) -> tuple[Tensor, Tensor]:
+    """Rows and columns, each ``(groups, size)``, of the patches most like each cell of a grid, itself first."""
+    span, side = 2 * reach + 1, 2 * reach + _PATCH
+    padded = _wrapped(image, reach, reach + _PATCH - 1)
     nearest = []
-    for top in range(0, height, band):
-        rows, columns = min(band, height - top) + _PATCH - 1, width + _PATCH - 1
-        shifted = padded[top:].as_strided((rows, columns, span, span), (*padded.stride(), *padded.stride()))
-        squares = (shifted - shifted[:, :, reach, None, reach, None]).contiguous().square_()
-        distance = F.avg_pool2d(squares.flatten(2).permute(2, 0, 1)[None], _PATCH, _STRIDE)[0].permute(1, 2, 0)
-        distance[..., span**2 // 2] = -1
+    for windows in padded.unfold(0, side, _PATCH).unfold(1, side, _PATCH):
+        # |a - b|² = |a|² - 2 a·b + a constant, as convolutions of each window alone. Centring keeps it accurate.
+        windows = windows - windows[:, reach, None, reach, None]
+        cells = windows[:, None, reach:-reach, reach:-reach]
+        windows = windows[None].contiguous(memory_format=torch.channels_last)
+        distance = F.conv2d(windows.square(), torch.ones_like(cells), groups=len(cells))
+        distance = distance.sub_(F.conv2d(windows, cells, groups=len(cells)), alpha=2)[0].flatten(1).contiguous()
+        distance[:, span**2 // 2] = -torch.inf
         nearest.append(distance.topk(size, largest=False).indices)
-    choice = torch.cat(nearest)
-    rows_, columns_ = (torch.arange(0, n, _STRIDE, device=image.device) - reach for n in (height, width))
-    corners = torch.stack([choice // span + rows_[:, None, None], choice % span + columns_[:, None]])
-    return corners.flatten(1, 2).mT.contiguous()
+    choice = torch.stack(nearest)
+    rows, columns = (torch.arange(0, n, _PATCH, device=image.device) - reach for n in image.shape)
+    return (choice // span + rows[:, None, None]).flatten(0, 1), (choice % span + columns[:, None]).flatten(0, 1)

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_PLATEAU = 9
+from gsure_plugins.physics.windows import local_max
+
+_PLATEAU_RADIUS = 4
 
 
 def clip_levels(y: Tensor) -> tuple[float, float]:
@@ -42,16 +44,14 @@ def clipped_sides(y: Tensor) -> Tensor:
     for side, level in zip((-1, 1), clip_levels(y), strict=True):
         if math.isfinite(level):
             clipped = y == level
-            sides.masked_fill_(clipped & ~_dilate(~_dilate(~clipped)), side)
+            sides.masked_fill_(clipped & ~local_max(~local_max(~clipped, _PLATEAU_RADIUS), _PLATEAU_RADIUS), side)
     return sides
 
 
 def flatten_plateaus(x: Tensor, y: Tensor, levels: tuple[float, float], extent: int) -> None:
     """Where ``y`` sits at one of its `clip_levels` for ``extent`` around, set its restoration ``x`` to that level."""
     for level in filter(math.isfinite, levels):
-        varied = y != level
-        for _ in range(math.ceil(extent / _PLATEAU)):
-            varied = _dilate(varied)
+        varied = local_max(y != level, _PLATEAU_RADIUS * math.ceil(extent / (2 * _PLATEAU_RADIUS + 1)))
         x.masked_fill_(F.interpolate((~varied).byte(), x.shape[2:]).bool(), level)
 
 
@@ -62,11 +62,3 @@ def declip(y: Tensor, sides: Tensor, expected: Tensor, std: Tensor) -> Tensor:
     beyond = side * (mean - y[where]) / spread
     mills_ratio = math.sqrt(2 / math.pi) / torch.special.erfcx(-beyond / math.sqrt(2))
     return y.index_put(where, mean + side * spread * mills_ratio)
-
-
-def _dilate(mask: Tensor) -> Tensor:
-    for axis, padding in ((2, (0, 0, _PLATEAU // 2, _PLATEAU // 2)), (3, (_PLATEAU // 2, _PLATEAU // 2))):
-        padded, mask = F.pad(mask, padding), mask.clone()
-        for shift in range(_PLATEAU):
-            mask |= padded.narrow(axis, shift, mask.shape[axis])
-    return mask

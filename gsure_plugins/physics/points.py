@@ -9,6 +9,7 @@ from torch import Tensor
 from gsure_plugins.physics.borders import kernel_extent
 from gsure_plugins.physics.fourier import ThresholdedDownsampling
 from gsure_plugins.physics.noise import noise_std
+from gsure_plugins.physics.windows import local_max
 
 _BRIGHT = 20  # times the noise, and times the spread of the bulk of the image
 _ITERATIONS = 40
@@ -23,7 +24,7 @@ def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, T
     radius = max(kernel_extent(physics.filter)) // physics.factor // 2 + 1
     if (y.amax((2, 3), keepdim=True) - median <= least).all() or 4 * radius >= min(y.shape[2:]) or not least.all():
         return y, None
-    background = _local_max(-_local_max(-y, 2 * radius), 2 * radius)
+    background = local_max(-local_max(-y, 2 * radius), 2 * radius)
     background += (y - background).flatten(2).median(2).values[..., None, None]
     peaks = _isolated_peaks(y - background, least, radius)
     if not peaks.any():
@@ -36,7 +37,7 @@ def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, T
     enlarged = partial(F.interpolate, scale_factor=physics.factor)
     offset = 10 * least / _BRIGHT
     light = (y - background + offset).clamp_min_(0)
-    points = enlarged(_local_max(peaks.float(), max(radius // 2, 1))) * least
+    points = enlarged(local_max(peaks.float(), max(radius // 2, 1))) * least
     sensitivity = physics.A_adjoint(torch.ones_like(y))
     for _ in range(_ITERATIONS):
         points *= (physics.A_adjoint(light / (physics.A(points).clamp_min_(0) + offset)) / sensitivity).clamp_min_(0)
@@ -47,7 +48,7 @@ def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, T
 
 def _isolated_peaks(excess: Tensor, least: Tensor, radius: int) -> Tensor:
     """Bright maxima that have faded at ``radius`` on every side, unlike a line or a resolved object."""
-    peaks = (excess > least) & (excess == _local_max(excess, 1))
+    peaks = (excess > least) & (excess == local_max(excess, 1))
     _, channels, rows, columns = (index[:, None] for index in peaks.nonzero(as_tuple=True))
     taps = torch.arange(-radius, radius + 1, device=excess.device)
     square = torch.cartesian_prod(taps, taps)
@@ -70,9 +71,3 @@ def _without_hot_pixels(
     hot = peaks & (neighbours(y - background) < 0.2 * spread * (y - background))
     repaired = torch.where(hot, neighbours(y), y)
     return repaired, y - repaired
-
-
-def _local_max(image: Tensor, radius: int) -> Tensor:
-    for size, padding in (((2 * radius + 1, 1), (radius, 0)), ((1, 2 * radius + 1), (0, radius))):
-        image = F.max_pool2d(image, size, 1, padding)
-    return image

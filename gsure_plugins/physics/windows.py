@@ -1,4 +1,4 @@
-"""Cut small periodic problems out of a large one."""
+"""Windows of an image: small periodic problems cut out of a large one, and sliding maxima."""
 
 import math
 
@@ -43,3 +43,16 @@ def detailed_corners(y: Tensor, side: int, count: int) -> Tensor:
     cumulative = weights.flatten().cumsum(0)
     chosen = torch.searchsorted(cumulative, (torch.arange(count, device=y.device) + 0.5) / count * cumulative[-1])
     return torch.stack([chosen // weights.shape[1], chosen % weights.shape[1]], 1) * cells * 4 - side // 4
+
+
+def local_max(image: Tensor, radius: int) -> Tensor:
+    """The largest value within ``radius`` rows and columns, which for a mask is its dilation. Borders do not wrap."""
+    for axis in (2, 3):
+        covered = 0
+        while (step := min(covered + 1, radius - covered, image.shape[axis] - 1 - covered)) > 0:
+            previous, image, length = image, image.clone(), image.shape[axis] - step
+            for start in (0, step):
+                part = image.narrow(axis, start, length)
+                torch.maximum(part, previous.narrow(axis, step - start, length), out=part)
+            covered += step
+    return image
