@@ -168,6 +168,12 @@ def test_the_images_size_bounds_the_steps_that_see_its_true_sign(side, plain_ste
     assert negating == [True] * (40 - plain_steps) + [False] * plain_steps
 
 
+@pytest.mark.parametrize(("effort", "side", "steps"), [("best", 60, 1200), ("best", 16, 500), ("standard", 64, 2000)])
+def test_a_small_image_takes_fewer_steps(effort, side, steps, monkeypatch):
+    monkeypatch.setattr(Fit, "step", lambda fit: None)
+    assert models.SelfTrainedGSURE(effort).solve(*problem(side)[1:])[0].history[-1][0] == steps
+
+
 @pytest.mark.parametrize(
     "backbone",
     [

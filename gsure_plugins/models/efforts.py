@@ -8,7 +8,7 @@ class Effort:
     """Pass one to `SelfTrainedGSURE` in place of a name to change any of it.
 
     Attributes:
-        steps: Training steps.
+        steps: Training steps. Above 500, an image takes no more than its pixels divided by ``copies``.
         copies: Synthetic patches in a step.
         stages: Networks in a row, each of which sees what the last one left unexplained.
         blocks: Residual blocks in each network, of ``width`` channels.

@@ -34,6 +34,7 @@ _PATCH = 64
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _GSURE_SHARE, _GSURE_WEIGHT = 0.25, 0.5
 _SAMPLES_PER_PLAIN_STEP = 96
+_ALWAYS_SAFE_STEPS = 500
 _REFRESHES, _REFRESHES_PER_REPORT = 24, 5
 _TILE, _OVERLAP = 480, 16
 _NEGLIGIBLE_CLIPPING = 1e-3  # of a tile's samples
@@ -48,7 +49,7 @@ class SelfTrainedGSURE(Method):
 
     Args:
         effort: ``"quick"``, ``"standard"``, ``"best"`` or an `Effort`.
-        steps: Replaces the effort's number of training steps.
+        steps: Replaces the effort's number of training steps. A small image may take fewer.
         backbone: An image-to-image network to copy and train in place of ours.
     """
 
@@ -93,7 +94,7 @@ class SelfTrainedGSURE(Method):
         patches = self._patch_operator(physics)
         sample = TrainingSample(y, sides, physics, sigma**2 / VARIANCES[1], patches)
         model = WienerRefiner(self._networks(physics, sigma, y.device), sigma, physics.noise_model, patches)
-        outcome, gsure = Outcome(y), ProjectedGSURELoss()
+        outcome, gsure, steps = Outcome(y), ProjectedGSURELoss(), self._steps(physics)
 
         def once(y: Tensor, physics: ThresholdedPhysics, member: int = 0) -> Tensor:
             return model.average(y, physics, [member])
@@ -103,13 +104,13 @@ class SelfTrainedGSURE(Method):
             restored = estimator(noisy, sample.physics) if restored is None else restored
             return float(gsure(noisy, restored, sample.physics, estimator)) * scale**2
 
-        for refresh, fit in enumerate(self._train(model, sample)):
+        for refresh, fit in enumerate(self._train(model, sample, steps)):
             with torch.no_grad():
                 sample.move_towards(once(sample.y, sample.physics, refresh))
                 risk = math.nan if refresh % _REFRESHES_PER_REPORT else risk_of(once)
             outcome.history += [(fit.steps_done, risk)] * math.isfinite(risk)
             image = sample.estimate * scale + level if sample.is_whole else None
-            observer(Progress(fit.steps_done, self.effort.steps, image, risk))
+            observer(Progress(fit.steps_done, steps, image, risk))
         with torch.no_grad():
             if sample.margin:  # the best guess at the margin comes from the finished image
                 sample.move_towards(self._polished(model, sample.y, sample.physics), share=1.0)
@@ -121,6 +122,10 @@ class SelfTrainedGSURE(Method):
         outcome.history.append((fit.steps_done, outcome.risk))
         return replace(outcome, image=x.mul_(scale).add_(level), runner=fit.runner.name)
 
+    def _steps(self, physics: ThresholdedPhysics) -> int:
+        """At most one training patch for each pixel. With more, the networks memorise their own estimate."""
+        return min(self.effort.steps, max(math.prod(physics.img_size[1:]) // self.effort.copies, _ALWAYS_SAFE_STEPS))
+
     def _polished(self, model: WienerRefiner, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
         x = model.average(y, physics, range(self.effort.symmetries))
         return polish(x, y, physics, model.sigma, self.effort.polish) if self.effort.polish else x
@@ -128,10 +133,10 @@ class SelfTrainedGSURE(Method):
     def _restore_tiles(
         self, model: WienerRefiner, y: Tensor, sides: Tensor, physics: ThresholdedDownsampling, observer: Observer
     ) -> Tensor:
-        tiles = Tiles(y, physics, _TILE, _OVERLAP)
+        tiles, steps = Tiles(y, physics, _TILE, _OVERLAP), self._steps(physics)
 
         def restore_tile(seen: Tensor, index: int) -> Tensor:
-            observer(Progress(self.effort.steps + index, self.effort.steps + len(tiles.corners)))
+            observer(Progress(steps + index, steps + len(tiles.corners)))
             clipped, filled = cut(sides, tiles.corners[index, None], seen.shape[2:]), seen
             for member in range(2 if clipped.float().abs().mean() > _NEGLIGIBLE_CLIPPING else 0):
                 expected = tiles.physics.A(model.average(filled, tiles.physics, [member]))
@@ -140,12 +145,11 @@ class SelfTrainedGSURE(Method):
 
         return tiles.blend(restore_tile)
 
-    def _train(self, model: WienerRefiner, sample: TrainingSample) -> Iterator[Fit]:
+    def _train(self, model: WienerRefiner, sample: TrainingSample, steps: int) -> Iterator[Fit]:
         """Yield whenever the estimate is due a refresh.
 
         So that the noise is not memorised, GSURE comes late, and only so many steps see the image with its true sign.
         """
-        steps = self.effort.steps
         copies = self.effort.copies if sample.patches is not sample.physics else 1
         optimizers = self._optimizers(model)
         synthetic = (1e3, RedegradationLoss(copies=copies))  # scaled up, away from Adam's epsilon
