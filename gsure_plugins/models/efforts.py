@@ -28,7 +28,7 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(steps=500, copies=2, stages=1, blocks=3, width=32, rate=0.016, symmetries=4, polish=3),
-    "standard": Effort(steps=2000, copies=2, stages=2, blocks=2, width=32, rate=0.012, symmetries=4, polish=4),
-    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=4, polish=4),
+    "quick": Effort(steps=500, copies=2, stages=1, blocks=3, width=32, rate=0.016, symmetries=4, polish=6),
+    "standard": Effort(steps=2000, copies=2, stages=2, blocks=2, width=32, rate=0.012, symmetries=4, polish=6),
+    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=4, polish=6),
 }

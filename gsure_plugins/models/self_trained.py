@@ -23,6 +23,7 @@ from gsure_plugins.optim.collaborative import polish
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.borders import has_seam, kernel_extent
 from gsure_plugins.physics.clipping import clipped_sides, declip
+from gsure_plugins.physics.margin import Margin
 from gsure_plugins.physics.noise import Level, noise_std, sensor_noise, typical_std
 from gsure_plugins.physics.points import split_points
 from gsure_plugins.physics.polynomial import ThresholdedPolynomial
@@ -113,8 +114,8 @@ class SelfTrainedGSURE(Method):
             observer(Progress(fit.steps_done, steps, image, risk))
         with torch.no_grad():
             if sample.margin:  # the best guess at the margin comes from the finished image
-                sample.move_towards(self._polished(model, sample.y, sample.physics), share=1.0)
-            x = self._polished(model, sample.y, sample.physics)
+                sample.move_towards(self._polished(model, sample.y, sample.physics, sample.margin), share=1.0)
+            x = self._polished(model, sample.y, sample.physics, sample.margin)
             outcome.risk = risk_of(partial(self._polished, model), None if sample.margin else x)
             if not sample.is_whole:
                 assert isinstance(physics, ThresholdedDownsampling)
@@ -126,9 +127,11 @@ class SelfTrainedGSURE(Method):
         """At most one training patch for each pixel. With more, the networks memorise their own estimate."""
         return min(self.effort.steps, max(math.prod(physics.img_size[1:]) // self.effort.copies, _ALWAYS_SAFE_STEPS))
 
-    def _polished(self, model: WienerRefiner, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
+    def _polished(
+        self, model: WienerRefiner, y: Tensor, physics: ThresholdedPhysics, margin: Margin | None = None
+    ) -> Tensor:
         x = model.average(y, physics, range(self.effort.symmetries))
-        return polish(x, y, physics, model.sigma, self.effort.polish) if self.effort.polish else x
+        return polish(x, y, physics, model.sigma, self.effort.polish, margin) if self.effort.polish else x
 
     def _restore_tiles(
         self, model: WienerRefiner, y: Tensor, sides: Tensor, physics: ThresholdedDownsampling, observer: Observer

@@ -53,7 +53,7 @@ class TrainingSample:
         expected = self.physics.A(self.estimate.lerp_(output, share))
         self.y.copy_(declip(self.seen, self.sides, expected, noise_std(expected, self.physics)))
         if self.margin is not None:
-            self.y.copy_(expected + self.margin.extend(self.y - expected))
+            self.y.copy_(self.margin.revise(self.y, expected))
         torch.sub(self.y, expected, out=self.residual)
 
     def noisy_everywhere(self) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
 from gsure_plugins.physics.colour import from_opponent, to_opponent
+from gsure_plugins.physics.margin import Margin
 
 _PATCH = 6
 _GROUP, _REACH = 28, 14  # patches in a group, and how many pixels away they may lie
@@ -15,10 +16,18 @@ _CHUNK = 2**18  # patch entries at a time, to stay in cache
 
 
 @torch.no_grad()
-def polish(estimate: Tensor, y: Tensor, physics: ThresholdedPhysics, sigma: float, iterations: int) -> Tensor:
+def polish(
+    estimate: Tensor,
+    y: Tensor,
+    physics: ThresholdedPhysics,
+    sigma: float,
+    iterations: int,
+    margin: Margin | None = None,
+) -> Tensor:
     """Alternate data steps with a `GroupFilter` whose pilot is the estimate.
 
-    A network and a non-local filter make different errors, so the result is a blend of the two.
+    A network and a non-local filter make different errors, so the result is a blend of the two. The ``margin`` of
+    ``y`` is a guess, so each step revises it.
     """
     strength, noise = _STRENGTH * sigma**_STRENGTH_EXPONENT, physics.noise_model
     variance = torch.full_like(estimate[:, :1], strength**2)
@@ -27,7 +36,10 @@ def polish(estimate: Tensor, y: Tensor, physics: ThresholdedPhysics, sigma: floa
     denoise = GroupFilter(estimate, _RIDGE * variance)
     x, dual = estimate, torch.zeros_like(estimate)
     for _ in range(iterations):
-        dual += x.lerp(physics.prox_l2(x - dual, y, strength**2 / (_PRIOR_WEIGHT * sigma**2)), _RELAXATION)
+        start = x - dual
+        if margin is not None:
+            y = margin.revise(y, physics.A(start))
+        dual += x.lerp(physics.prox_l2(start, y, strength**2 / (_PRIOR_WEIGHT * sigma**2)), _RELAXATION)
         x = denoise(dual)
         dual -= x
     return x.lerp_(estimate, 1 - _BLEND)

@@ -27,6 +27,10 @@ class Margin:
         noise = typical_std(measured, physics) ** 2 + 1e-7 * variance + 1e-30
         self.fillers = [_MarginFiller(1 / (channel + noise), grid, measured.shape[2:]) for channel in signal]
 
+    def revise(self, y: Tensor, expected: Tensor) -> Tensor:
+        """Keep the measured corner of ``y``, and make the rest agree with the noise-free measurement ``expected``."""
+        return expected + self.extend(y - expected)
+
     def extend(self, y: Tensor) -> Tensor:
         """Keep the measured corner of ``y``, and fill in the rest."""
         channels = enumerate(y[0, :, : self.height, : self.width])
