@@ -193,6 +193,15 @@ def test_stars_keep_their_flux_and_do_not_ring(scale):
         assert (image[row - 6 : row + 7, column - 6 : column + 7] - 100).sum() == pytest.approx(flux, rel=0.05)
 
 
+@pytest.mark.parametrize(("height", "width"), [(4, 6), (2, 6), (3, 7)])
+def test_a_small_bright_object_is_not_squeezed_into_a_point(height, width):
+    x = np.full((64, 64), 0.1)
+    x[30 : 30 + height, 30 : 30 + width] = 1
+    y = blurred(x, "gaussian:1.6", 0.01)
+    image = restored(y, "gaussian:1.6").image
+    assert psnr(image, x) > psnr(y, x) + 4 and image.max() < 1.5
+
+
 def test_a_hot_pixel_stays_where_it_is():
     y = np.rint(blurred(photo(64, channels=1)) * 1000 + 200).astype(np.uint16)
     clean = restored(y).image

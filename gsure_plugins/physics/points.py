@@ -37,7 +37,7 @@ def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, T
     enlarged = partial(F.interpolate, scale_factor=physics.factor)
     offset = 10 * least / _BRIGHT
     light = (y - background + offset).clamp_min_(0)
-    points = enlarged(local_max(peaks.float(), max(radius // 2, 1))) * least
+    points = enlarged(_support(y - background, peaks, radius).float()) * least
     sensitivity = physics.A_adjoint(torch.ones_like(y))
     for _ in range(_ITERATIONS):
         points *= (physics.A_adjoint(light / (physics.A(points).clamp_min_(0) + offset)) / sensitivity).clamp_min_(0)
@@ -56,6 +56,12 @@ def _isolated_peaks(excess: Tensor, least: Tensor, radius: int) -> Tensor:
     ring = excess[0, channels, (rows + down) % excess.shape[2], (columns + across) % excess.shape[3]]
     heights = excess[peaks]
     return peaks.masked_scatter(peaks, (ring.median(1).values < 0.05 * heights) & (ring.amax(1) < 0.5 * heights))
+
+
+def _support(excess: Tensor, peaks: Tensor, radius: int) -> Tensor:
+    """Where a source's light may lie. It takes in all above half the peak, or a small object would be squeezed."""
+    heights = local_max(excess * peaks, radius)
+    return local_max(peaks, max(radius // 2, 1)) | ((heights > 0) & (excess > heights / 2))
 
 
 def _without_hot_pixels(
