@@ -154,7 +154,11 @@ def degrade(
     operator: str | None = None,
     operator_options: Options = None,
 ) -> np.ndarray:
-    """Blur, reduce and add Gaussian noise, in `restore`'s conventions. The image is mirrored beyond its borders."""
+    """Blur, reduce and add Gaussian noise, in `restore`'s conventions and with its arguments.
+
+    The image is mirrored beyond its borders. Rows and columns past the last multiple of ``scale`` are dropped. The
+    result is a float array, and is not clipped.
+    """
     stored = checked_image(image, 1)
     check_sigma(sigma, stored)
     check_size(1, 1, 1, scale)

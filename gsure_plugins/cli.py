@@ -151,7 +151,7 @@ def list_plugins(
 @app.command()
 def benchmark(
     data: Annotated[Path, Option(metavar="DIR", help="Holds set5/, set14/ and noisy_sr/, or any folder of images.")],
-    preset: Annotated[list[str] | None, Option(metavar="NAME", help="A scenario or group; default reference.")] = None,
+    preset: Annotated[list[str] | None, Option(metavar="NAME", help="Such as survey; default reference.")] = None,
     method: Annotated[
         list[str] | None, Option(metavar="NAME", help="Such as dip, self-trained@quick or peers.")
     ] = None,
@@ -177,7 +177,7 @@ def benchmark(
     denoiser_option: DenoiserOptions = None,
     loss: Loss = None,
 ) -> None:
-    """Score methods against ground truth on the papers' scenarios. Options that take a NAME can be repeated."""
+    """Score methods against ground truth on the papers' scenarios. --preset, --method, --set and --image repeat."""
     require(data.is_dir(), f"{data}: no such folder")
     from gsure_plugins import benchmark as bench
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-NEGATIVE_RISK = "the risk estimate is negative, so it is withheld: the noise level is too high or the image too small"
+NEGATIVE_RISK = "the risk estimate is negative and withheld: the noise level is too high, or the image small or flat"
 
 
 def residual_warnings(whitened: Tensor) -> list[str]:

@@ -18,11 +18,13 @@ class Result:
     """A restored image, and what is known about it. Levels are in the image's units.
 
     Attributes:
+        image: Floats, in the input's layout.
         sigma: The noise's standard deviation; its root mean square if it depends on the signal.
         risk: The estimated mean squared error in the part of the image that the measurement determines. NaN if the
             method has no estimate, or if it came out negative.
         history: ``(step, risk)`` pairs.
         noise: The model's name and parameters, and whether it was estimated.
+        settings: The method, kernel, effort, seed and device that were used.
         warnings: Reasons not to trust the image.
         residual: The measurement minus the degraded result, in units of the noise's standard deviation.
         kernel: The ``(C, h, w)`` filter, or ``None`` for an operator that is no convolution.

@@ -73,3 +73,27 @@ def test_the_survey_deals_one_scenario_to_each_image_of_each_set(benchmark):
 def test_a_misspelt_set_or_image_is_refused(benchmark, option):
     status, _, errors = benchmark("--preset", "sr-3", "--method", "bicubic", "--image", "a", option, "absent")
     assert status == 2 and "absent" in errors
+
+
+def test_a_changed_image_is_scored_again(benchmark):
+    arguments = ("--preset", "sr-3", "--method", "bicubic", "--image", "a.png", "--set", "set5", "--set", "set5/")
+    first = benchmark(*arguments)[1]
+    Image.new("RGB", (48, 48), "grey").save("data/set5/a.png")
+    assert benchmark(*arguments)[1] != first and len(rows()) == 2 and rows()[1]["psnr"] > rows()[0]["psnr"]
+
+
+def test_results_without_digests_are_resumed(benchmark, monkeypatch):
+    arguments = ("--preset", "sr-3", "--method", "bicubic")
+    first = benchmark(*arguments)
+    stored = [{name: value for name, value in row.items() if name != "digest"} for row in rows()]
+    Path("benchmark.json").write_text(json.dumps({"format": "gsure-plugins benchmark/1", "rows": stored}))
+    monkeypatch.setattr(runner, "_score", None)
+    assert benchmark(*arguments) == first and rows() == stored
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"), [((), "--preset survey"), (("--preset", "sr-3", "--method", "wiener"), "peer:wiener")]
+)
+def test_a_refusal_says_what_would_work(benchmark, arguments, advice):
+    status, _, errors = benchmark(*arguments)
+    assert status == 2 and advice in errors

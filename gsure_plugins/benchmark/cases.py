@@ -1,5 +1,7 @@
 """One image under one scenario: its truth, measurement and operator."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -25,6 +27,12 @@ class Case:
     truth: Path
     measurement: Path | None = None
     crop: int | None = None
+
+    def digest(self) -> str:
+        """Changes when one of its files does."""
+        return hashlib.sha256(
+            b"".join(path.read_bytes() for path in (self.truth, self.measurement) if path)
+        ).hexdigest()
 
     def load(self, device: torch.device) -> tuple[Tensor, Tensor, Any]:
         """The truth, the measurement and the physics. Simulated noise is the same on every run and device."""
@@ -56,18 +64,24 @@ def find_cases(
 ) -> list[Case]:
     """Look in ``data/SET``, or in ``data`` itself if no set is named; published inputs lie in ``data/noisy_sr/SET``."""
     require(crop is None or crop >= 32, f"a crop needs a side of at least 32, not {crop}")
-    cases = []
-    for dataset, scenario in product(dict.fromkeys(datasets or ["set5"]), scenarios):
+    cases, images = [], [Path(name).stem if name.lower().endswith(IMAGE_SUFFIXES) else name for name in images]
+    for dataset, scenario in product(dict.fromkeys(map(os.path.normpath, datasets or ["set5"])), scenarios):
         published = data / "noisy_sr" / dataset
         folder = published / f"x{scenario.scale}_truth" if scenario.files else data / dataset
         folder = folder if folder.is_dir() or scenario.files or datasets else data
+        require(folder.is_dir(), f"{folder}: no such folder")
         paths = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in IMAGE_SUFFIXES]
+        require(paths, f"there is no image in {folder}")
         paths = [path for path in paths if not scenario.images or path.stem in scenario.images]
-        names = f" named {', '.join(scenario.images)}" if scenario.images else ""
-        require(paths or (scenario.images and images), f"{scenario.name}: there is no image{names} in {folder}")
+        require(
+            paths or images,
+            f"the reference cases need Set5's {', '.join(scenario.images)}, which is not in {folder}; "
+            "for other images, give --preset survey or another preset",
+        )
         first, every = scenario.turn
         for path in paths[first::every]:
             measurement = published / scenario.files / path.name if scenario.files else None
+            require(measurement is None or measurement.is_file(), f"{measurement}: no such file")
             cases.append(Case(scenario, data.resolve().name if folder == data else dataset, path, measurement, crop))
     missing = sorted(set(images) - {case.truth.stem for case in cases})
     require(not missing, f"the presets and sets have no image named {', '.join(missing)}")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gsure_plugins.benchmark.peers import PEERS
 from gsure_plugins.by_name import build_method
-from gsure_plugins.errors import require
+from gsure_plugins.errors import PluginError, require
 from gsure_plugins.models.efforts import EFFORTS
 
 _VARIANTS: dict[str, dict[str, Any]] = {
@@ -45,6 +45,9 @@ def entrants(names: Sequence[str], effort: str, seed: int, **shared: Any) -> lis
         settings: dict[str, Any] = {key: value for key, value in shared.items() if value} | {"seed": seed}
         options = _VARIANTS.get(name, {}) | settings.get("options", {})
         own_effort = variant if variant in EFFORTS else effort
-        model = build_method(method, own_effort, **settings | {"options": options})
+        try:
+            model = build_method(method, own_effort, **settings | {"options": options})
+        except PluginError as error:
+            raise PluginError(f"{error}. A benchmark also takes {', '.join([*_GROUPS, *PEERS])}") from error
         found.append(Entrant(f"{method}@{own_effort}" if hasattr(model, "effort") else name, settings, [model]))
     return found

@@ -39,6 +39,7 @@ def run(
     output.parent.mkdir(parents=True, exist_ok=True)
     rows = []
     for case in cases:
+        digest = case.digest()
         for entrant in entrants:
             key = {
                 "set": case.dataset,
@@ -48,8 +49,12 @@ def run(
                 "method": entrant.name,
                 "settings": json.loads(json.dumps(entrant.settings)),
                 "device": chosen.type,
+                "digest": digest,
             }
-            row = next((row for row in saved if all(row[name] == value for name, value in key.items())), None)
+            # A row without a digest is taken at its word.
+            row = next(
+                (row for row in saved if all(row.get(name, value) == value for name, value in key.items())), None
+            )
             if row is None:
                 try:
                     row = key | _score(
