@@ -11,6 +11,7 @@ nav:
   - plugins.md
   - mathematics.md
   - benchmarks.md
+  - speed.md
   - gallery.md
   - architecture.md
   - api.md
