@@ -60,19 +60,21 @@ def test_convergence_metrics_score_without_steering():
 
 
 @pytest.mark.parametrize(
-    "method",
+    "build",
     [
-        models.SelfTrainedGSURE("quick", 80),
-        models.ProjectedGSURE(150, 0.01, backbone=Small()),
-        models.ZSSR(150, 0.01, backbone=Small()),
-        models.DIP(400, 0.01, backbone=models.SkipNet(3, 3, (16, 32), (4, 4))),
-        models.BackProjectionDIP(400, 0.01, backbone=models.SkipNet(3, 3, (16, 32), (4, 4))),
-        models.NoiseGANDIP(300, backbone=models.SkipNet(3, 3, (16, 32), (4, 4)), drift=False),
-        PnPADMM(dinv.models.TVDenoiser(n_it_max=10), beta=1e-3, rho=0.1),
+        lambda: models.SelfTrainedGSURE("quick", 80),
+        lambda: models.ProjectedGSURE(150, 0.01, backbone=Small()),
+        lambda: models.ZSSR(150, 0.01, backbone=Small()),
+        lambda: models.DIP(400, 0.01, backbone=models.SkipNet(3, 3, (16, 32), (4, 4))),
+        lambda: models.BackProjectionDIP(400, 0.01, backbone=models.SkipNet(3, 3, (16, 32), (4, 4))),
+        # The critic's published weight is for six to ten times this noise, and would drown the data term.
+        lambda: models.NoiseGANDIP(300, adversarial=0.1, backbone=models.SkipNet(3, 3, (16, 32), (4, 4)), drift=False),
+        lambda: PnPADMM(dinv.models.TVDenoiser(n_it_max=10), beta=1e-3, rho=0.1),
     ],
-    ids=lambda method: type(method).__name__,
+    ids=["self-trained", "p-gsure", "zssr", "dip", "bp-dip", "noise-gan", "pnp"],
 )
-def test_methods_undo_a_convolution_and_not_a_correlation(method):
+def test_methods_undo_a_convolution_and_not_a_correlation(build):
+    method = build()  # here, where the backbone's weights are seeded
     x = tensor(photo(40))
     physics = ThresholdedBlur(x.shape[1:], ASYMMETRIC, noise_model=P.GaussianNoise(0.01))
     y = physics(x)
