@@ -16,6 +16,7 @@ from PIL import Image
 
 import gsure_plugins as gp
 from gsure_plugins.io import Picture, Stack, read_picture, write_picture
+from gsure_plugins.io.picture import stored_as
 
 KERNEL, SIGMA, SHORT = "gaussian:1.2", 0.02, {"steps": 2, "iterations": 1}
 METHOD_SIZES, FILE_SIZES = ((96, 96), (384, 640)), ((256, 256), (3000, 4000))
@@ -36,7 +37,7 @@ def methods(names, folder):
         for size in METHOD_SIZES:
             sharp, source = mirrored(*size), folder / "blurred.png"
             physics = gp.physics.ThresholdedBlur((3, *size), KERNEL, noise_model=dinv.physics.GaussianNoise(SIGMA))
-            blurred = np.rint(gp.degrade(sharp, KERNEL, sigma=SIGMA).clip(0, 1) * 255).astype(np.uint8)
+            blurred = stored_as(gp.degrade(sharp, KERNEL, sigma=SIGMA), sharp.dtype)
             Image.fromarray(blurred).save(source)
             seconds = (
                 timed(model, physics(as_tensor(sharp)), physics, repeats=1 + (size == METHOD_SIZES[0]))[1],
@@ -52,7 +53,7 @@ def formats(folder):
         blurred = gp.degrade(mirrored(*size), KERNEL, sigma=SIGMA).clip(0, 1)
         for suffix, dtype in FORMATS:
             source = folder / f"blurred.{suffix}"
-            pixels = (blurred * (1 if dtype == np.float32 else np.iinfo(dtype).max)).astype(dtype)
+            pixels = stored_as(blurred, np.dtype(dtype))
             seconds = (
                 timed(write_picture, source, Picture([Stack(pixels, "YXS")]))[1],
                 timed(read_picture, source)[1],

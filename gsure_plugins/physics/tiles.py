@@ -62,7 +62,7 @@ class Tiles:
 
 
 def _aligned(length: float) -> int:
-    """Round up, so that a strided network or filter meets each pixel at the same phase in every tile."""
+    """Round up, so that a strided network meets each pixel at the same phase in every tile."""
     return 4 * math.ceil(length / 4)
 
 
