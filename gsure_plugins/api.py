@@ -117,7 +117,8 @@ def restore(
     restored *= units.scale
     restored += units.offset
     if stored.dtype.kind != "f":
-        np.clip(restored, -1 if stored.dtype.kind == "i" else 0, 1, out=restored)
+        # Deconvolution raises peaks, and data deeper than 8 bits are measured as well as looked at.
+        np.clip(restored, -1 if stored.dtype.kind == "i" else 0, 1 if stored.itemsize == 1 else None, out=restored)
     noise = physics.noise_model.rescaled(-units.offset / units.scale, 1 / units.scale)
     return Result(
         image=restored,
