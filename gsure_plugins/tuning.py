@@ -14,7 +14,7 @@ from torch import Tensor
 from gsure_plugins.diagnosis import NEGATIVE_RISK
 from gsure_plugins.errors import DivergenceError, RestorationWarning, require
 from gsure_plugins.fitting.method import image_size
-from gsure_plugins.loss import ProjectedGSURELoss
+from gsure_plugins.loss.gsure import JUDGING_STEP, ProjectedGSURELoss
 from gsure_plugins.physics import thresholded
 from gsure_plugins.physics.convert import require_linear
 from gsure_plugins.physics.noise import Level, draw_noise, noise_std
@@ -126,7 +126,7 @@ class _Judge:
         require_linear(physics)
         require(probes >= 1, f"probes must be at least 1, not {probes}")
         self.y, self.physics, self.probes, self.seed, self.device = y, physics, probes, seed, parts(y)[0].device
-        self.loss, std = ProjectedGSURELoss(sigma), noise_std(y, physics, sigma)
+        self.loss, std = ProjectedGSURELoss(sigma, step=JUDGING_STEP), noise_std(y, physics, sigma)
         require(flatten(std).any(), "the risk needs a noise level: give sigma, or give the physics a noise model")
         if threshold is None:
             threshold = getattr(physics, "threshold", _THRESHOLD)

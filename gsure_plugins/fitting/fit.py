@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from gsure_plugins.errors import DivergenceError
 from gsure_plugins.fitting.keepers import LowestLoss
 from gsure_plugins.fitting.runners import EagerRunner, GraphRunner
 from gsure_plugins.loss.base import QueryLoss
+from gsure_plugins.networks.precision import full_precision
 
 
 @dataclass
@@ -19,11 +21,13 @@ class Update:
     """Some weighted losses and the optimisers that they drive.
 
     ``inputs`` draws the keywords that the losses are called with: at least ``y``, ``x_net`` and ``physics``.
+    ``exact`` runs the whole update in true float32, as a small finite difference needs.
     """
 
     inputs: Callable[[], dict[str, Any]]
     losses: list[tuple[float, Callable[..., Tensor]]]
     optimizers: Sequence[torch.optim.Optimizer]
+    exact: bool = False
 
 
 def adam(parameters: Iterable[Tensor], rate: float, **options: Any) -> torch.optim.Adam:
@@ -67,15 +71,16 @@ class Fit:
     def step(self) -> None:
         """One step of every update. It reads no tensor's value and rebinds nothing, so it can be captured."""
         for update in self.updates:
-            inputs = update.inputs()
-            values = self._evaluate([loss for _, loss in update.losses], inputs)
-            total = sum(weight * value for (weight, _), value in zip(update.losses, values, strict=True))
             weights = [
                 w for optimizer in update.optimizers for group in optimizer.param_groups for w in group["params"]
             ]
             for weight in weights:
                 weight.grad = None
-            torch.autograd.backward(total, inputs=weights)  # type: ignore[arg-type]
+            with full_precision(self.loss.device) if update.exact else nullcontext():
+                inputs = update.inputs()
+                values = self._evaluate([loss for _, loss in update.losses], inputs)
+                total = sum(weight * value for (weight, _), value in zip(update.losses, values, strict=True))
+                torch.autograd.backward(total, inputs=weights)  # type: ignore[arg-type]
             for optimizer in update.optimizers:
                 optimizer.step()
         self.loss.copy_(values[0].detach())

@@ -10,8 +10,13 @@ from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.loss.base import PseudoInverse
+from gsure_plugins.networks.precision import full_precision, is_full_precision
 from gsure_plugins.physics.noise import Level, checked_sigma, draw_noise, noise_std
-from gsure_plugins.physics.tensors import Measurement, sample_mean
+from gsure_plugins.physics.tensors import Measurement, same_draws_again, sample_mean
+
+_ABOVE_ROUNDING = 0.1
+JUDGING_STEP = 0.25
+"""For a model that is not trained on the estimate. It also sees the jumps of one that thresholds or is chaotic."""
 
 
 class ProjectedGSURELoss(Loss):
@@ -25,10 +30,12 @@ class ProjectedGSURELoss(Loss):
     Args:
         sigma: The noise's standard deviation, or one for each sample. ``None`` reads the physics' noise model.
         threshold: For the pseudo-inverse. ``None`` keeps a thresholded operator's own, or else means 0.05.
-        step: $\tau$. A fraction of the noise stays above the rounding of TF32 and bfloat16.
+        step: $\tau$. A model that is trained against a large one learns to be flat at that distance, and fits the
+            noise at $y$ itself. Rounding would swamp a small one, so both passes are made here, in float32 and with
+            the same random numbers. From 0.1 up, which suits a model that is only judged, ``x_net`` serves as $f(y)$.
     """
 
-    def __init__(self, sigma: Level | None = None, threshold: float | None = None, step: float = 0.25) -> None:
+    def __init__(self, sigma: Level | None = None, threshold: float | None = None, step: float = 0.002) -> None:
         super().__init__()
         require(step > 0, f"the finite-difference step must be positive, not {step}")
         self.sigma = None if sigma is None else checked_sigma(sigma)
@@ -37,7 +44,7 @@ class ProjectedGSURELoss(Loss):
     def forward(self, y: Measurement, x_net: Tensor, physics: Physics, model: Callable, **kwargs: Any) -> Tensor:
         std = noise_std(y, physics, self.sigma)
         noise = draw_noise(std)
-        nudged = model(y + noise * self.step, physics)
+        x_net, nudged = self._passes(y, y + noise * self.step, x_net, physics, model)
         with torch.autocast(x_net.device.type, enabled=False):
             x_net = x_net.to(torch.promote_types(x_net.dtype, torch.float32))
             operator, threshold = self.pseudo_inverse(physics, x_net)
@@ -45,3 +52,13 @@ class ProjectedGSURELoss(Loss):
             response = operator.invert(operator.A(nudged - x_net), threshold) / self.step
             divergence = operator.invert(noise, threshold) * response
             return sample_mean(misfit.square() + 2 * divergence) - operator.amplified_noise(std, threshold)
+
+    def _passes(
+        self, y: Measurement, nudged: Measurement, x_net: Tensor, physics: Physics, model: Callable
+    ) -> tuple[Tensor, Tensor]:
+        if self.step >= _ABOVE_ROUNDING or is_full_precision.get():
+            return x_net, model(nudged, physics)
+        with full_precision(x_net.device):
+            with same_draws_again(x_net.device):
+                here = model(y, physics)
+            return here, model(nudged, physics)

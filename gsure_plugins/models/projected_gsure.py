@@ -21,6 +21,7 @@ class ProjectedGSURE(NetworkMethod):
             ``model(y, physics)``, which adapts a pretrained model to one measurement.
         learning_rate: ``None`` means the published 0.01, or 0.0003 for a backbone.
         loss: Replaces `ProjectedGSURELoss`.
+        precision: Applies only with another loss. GSURE's small step needs float32.
     """
 
     inverts = True
@@ -52,12 +53,13 @@ class ProjectedGSURE(NetworkMethod):
             lambda: {"y": y, "x_net": model(y, physics), "physics": physics},
             [(1.0, ProjectedGSURELoss() if self.loss is None else trainable_copy(self.loss))],
             [adam(model.parameters(), self.learning_rate)],
+            exact=self.reports_risk,
         )
         return Fit(model, [update], LowestLoss(physics.A_adjoint(y)))
 
 
 class _OnAdjoint(nn.Module):
-    """A network on Aᵀy, scaled as if A kept brightness. Centring leaves more of bfloat16's bits for the probe."""
+    """A network on Aᵀy, scaled as if A kept brightness. Centring leaves more bits for the probe."""
 
     def __init__(self, network: nn.Module, y: Tensor, physics: ThresholdedPhysics, centre: bool) -> None:
         super().__init__()

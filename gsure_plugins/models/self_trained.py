@@ -13,6 +13,7 @@ from gsure_plugins.errors import require
 from gsure_plugins.fitting import Fit, Method, Observer, Outcome, Progress, Update, adam
 from gsure_plugins.fitting.muon import Muon
 from gsure_plugins.loss import ProjectedGSURELoss, RecorruptedGSURELoss, RedegradationLoss
+from gsure_plugins.loss.gsure import JUDGING_STEP
 from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.training_sample import TrainingSample
 from gsure_plugins.networks import ResidualNet
@@ -95,7 +96,7 @@ class SelfTrainedGSURE(Method):
         patches = self._patch_operator(physics)
         sample = TrainingSample(y, sides, physics, sigma**2 / VARIANCES[1], patches)
         model = WienerRefiner(self._networks(physics, sigma, y.device), sigma, physics.noise_model, patches)
-        outcome, gsure, steps = Outcome(y), ProjectedGSURELoss(), self._steps(physics)
+        outcome, gsure, steps = Outcome(y), ProjectedGSURELoss(step=JUDGING_STEP), self._steps(physics)
 
         def once(y: Tensor, physics: ThresholdedPhysics, member: int = 0) -> Tensor:
             return model.average(y, physics, [member])

@@ -1,5 +1,8 @@
 """Run a network channels-last, in reduced precision where the hardware gains from it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import torch
@@ -8,6 +11,23 @@ from torch import Tensor, nn
 from gsure_plugins.errors import require
 
 Precision = Literal["auto", "float32", "bfloat16"]
+is_full_precision: ContextVar[bool] = ContextVar("is_full_precision", default=False)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Run every network in true float32: with no autocast, ours or the caller's, and no TF32."""
+    backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul) if device.type == "cuda" else ()  # type: ignore[attr-defined]
+    before, token = [backend.fp32_precision for backend in backends], is_full_precision.set(True)
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        is_full_precision.reset(token)
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
@@ -32,6 +52,7 @@ class Tuned(nn.Module):
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, *args: Any) -> Tensor:
+        reduced = self.reduced and not is_full_precision.get()
         # A CUDA graph cannot replay autocast's cache of weights.
-        with torch.autocast(x.device.type, torch.bfloat16, self.reduced, cache_enabled=False):
+        with torch.autocast(x.device.type, torch.bfloat16, reduced, cache_enabled=False):
             return self.network(x.contiguous(memory_format=torch.channels_last), *args).float()

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -60,13 +60,18 @@ def private_copy(model: _T) -> _T:
     return copy.deepcopy(model, {id(module): module for module in list(sys.modules.values())})
 
 
+def same_draws_again(device: torch.device) -> AbstractContextManager:
+    """Restore the random state after the block. A CUDA graph cannot capture that, so there it does nothing."""
+    gpus = [device] if device.type == "cuda" else []
+    return torch.random.fork_rng(gpus, not (gpus and torch.cuda.is_current_stream_capturing()), device_type="cuda")
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch inside the block, and restore the caller's random state after it."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus, device_type="cuda"):
+    with same_draws_again(device):
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
+        if device.type == "cuda":
+            with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
