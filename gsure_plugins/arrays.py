@@ -1,16 +1,12 @@
-"""Users' arrays: their limits, layouts and units, and the tensors that the methods want."""
-
-import math
-from dataclasses import dataclass
+"""Users' arrays: their limits, layouts and ranges, and the tensors that the methods want."""
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gsure_plugins.errors import require
-from gsure_plugins.physics.noise import checked_sigma
+from gsure_plugins.noise import checked_sigma
 
 MIN_SIDE, MAX_PIXELS, MAX_SAMPLES, MAX_CHANNELS, MAX_SCALE = 4, 150_000_000, 450_000_000, 256, 16
 
@@ -64,33 +60,10 @@ def to_float(array: np.ndarray) -> np.ndarray:
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)[None].to(device, torch.float32).contiguous()
+    return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)[None].to(device).contiguous()
 
 
 def to_array(tensor: Tensor, like: np.ndarray) -> np.ndarray:
     """Channels last in ``like``'s precision, and without a channel axis if neither needs one."""
     array = tensor[0].permute(1, 2, 0).cpu().numpy().astype(like.dtype, order="C")
     return array[..., 0] if like.ndim == 2 and array.shape[2] == 1 else array
-
-
-@dataclass(frozen=True)
-class Units:
-    """``(value - offset) / scale`` lies in about 0–1, which networks with a sigmoid and denoisers assume."""
-
-    offset: float = 0.0
-    scale: float = 1.0
-
-    @classmethod
-    def of(cls, values: np.ndarray, shift: bool) -> "Units":
-        """Leave an image that fills a fair part of 0–1 as it is. Only with ``shift`` may the offset differ from 0."""
-        low, high = float(values.min()), float(values.max())
-        if max(-low, high) < 3:
-            # Averaging keeps noise from counting as range.
-            smooth = F.avg_pool2d(to_tensor(values, torch.device("cpu")), 4, ceil_mode=True)
-            if smooth.min() > -0.1 and smooth.max() < 1.1 and high - low > 0.25:
-                return cls()
-        if not shift or low == high:
-            return cls(0.0, max(-low, high) or 1.0)
-        scale = (high - low) / 0.8
-        require(math.isfinite(scale), "the image's values are too large")
-        return cls(low - 0.1 * scale, scale)

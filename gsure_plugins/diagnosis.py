@@ -1,35 +1,39 @@
-"""Tell from the residual whether the kernel and the noise level fit the measurement."""
+"""Tell from the residual whether the kernel and the noise model fit the measurement."""
 
 import torch
 from torch import Tensor
 
+from gsure_plugins.noise import SensorNoise
+from gsure_plugins.numerics.grids import from_spectrum, spatial_axes
+
 NEGATIVE_RISK = "the risk estimate is negative and withheld: the noise level is too high, or the image small or flat"
 
 
-def residual_warnings(whitened: Tensor) -> list[str]:
-    """Judge ``(y - A x) / std``. A good result leaves it a little below unit size and slightly anticorrelated."""
-    size = float(whitened.square().mean().sqrt())
+def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:
+    """Judge ``(y - A x) / std``. A good result leaves it a little smaller, and no more correlated, than the noise."""
+    size = float(residual.square().mean().sqrt())
     if size > 1.25:
         return [
             f"the residual is {size:.1f} times the noise: a noise level too low, a wrong kernel, or too short a fit"
         ]
-    if size < 0.3 or whitened.ndim != 4:
+    if size < 0.3 or residual.ndim < 4:
         return []
-    neighbours = max(float((whitened * whitened.roll(1, axis)).mean()) / size**2 for axis in (2, 3))
-    if neighbours > 0.15 + 4 / whitened.numel() ** 0.5:
+    axes = spatial_axes(residual)
+    found = torch.stack([(residual * residual.roll(1, axis)).mean() for axis in axes]).cpu() / size**2
+    expected = _neighbour_correlations(noise, residual.shape[1], len(axes))
+    worst = (found - expected).argmax()
+    if found[worst] - expected[worst] > 0.15 + 4 / residual.numel() ** 0.5:
         return [
-            f"the residual is not white (neighbours correlate by {neighbours:.2f}): "
-            "the kernel or the noise level looks wrong, or the noise is not white"
+            f"the residual is not like the noise (neighbours correlate by {found[worst]:.2f}, not by "
+            f"{expected[worst]:.2f}): the kernel or the noise level looks wrong"
         ]
     return []
 
 
-def sigma_warnings(given: float, estimated: float) -> list[str]:
-    """Texture only ever raises the estimate, so a given level far above it is suspect."""
-    if given > 1.6 * estimated > 0:
-        return [f"sigma looks too high: it is {given / estimated:.1f} times the noise level that the image shows"]
-    return []
-
-
-def whiten(residual: Tensor, std: Tensor, counted: Tensor) -> Tensor:
-    return torch.where(counted & (std > 0), residual / std, 0.0)
+def _neighbour_correlations(noise: SensorNoise, channels: int, axes: int) -> Tensor:
+    if noise.grain is None:
+        return torch.zeros(axes)
+    grid = (2 * max(noise.grain.shape[2:]),) * axes
+    unit = SensorNoise(1.0, grain=noise.grain, mixing=noise.mixing).cpu()
+    covariance = from_spectrum(unit.power(channels, grid).mean((0, 1)), grid)
+    return covariance[tuple(torch.eye(axes, dtype=torch.long))] / covariance.flatten()[0]

@@ -13,8 +13,8 @@ from deepinv.physics import GaussianNoise, Physics
 from torch import Tensor, nn
 
 from gsure_plugins.networks import PatchCritic
+from gsure_plugins.numerics.tensors import agree, each, flatten, private_copy, seeded
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedDownsampling, thresholded
-from gsure_plugins.physics.tensors import agree, each, flatten, private_copy, seeded
 
 _CPU = torch.device("cpu")
 _ASYMMETRIC = torch.tensor([[0.0, 0.1, 0.0], [0.0, 0.5, 0.3], [0.0, 0.1, 0.0]])
@@ -42,11 +42,7 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
 
     def adjoint() -> bool:
         """<Ax, y> differs from <x, A_adjoint(y)>"""
-        x = image(8)
-        y = each(torch.randn_like, physics.A(x))
-        return agree(
-            (flatten(physics.A(x)) * flatten(y)).sum(1)[None], (x * physics.A_adjoint(y)).flatten(1).sum(1)[None]
-        )
+        return bool(physics.adjointness_test(img_size=size, num_samples=8) < 2e-3)
 
     def batches() -> bool:
         """a sample's measurement depends on the rest of its batch"""

@@ -7,9 +7,11 @@ from statistics import fmean
 from torch import Tensor
 
 from gsure_plugins.errors import require
-from gsure_plugins.fitting import Method, Observer, Outcome, Progress, solve
-from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
-from gsure_plugins.physics.tiles import Tiles
+from gsure_plugins.fitting import Method, Observer, Outcome, as_method
+from gsure_plugins.fitting.outcome import one_of
+from gsure_plugins.numerics.tensors import seeded
+from gsure_plugins.problem import Plan, Problem
+from gsure_plugins.problem.tiles import solve_in_tiles
 
 
 class Tiled(Method):
@@ -25,23 +27,27 @@ class Tiled(Method):
     bounded_memory = True
 
     def __init__(self, model: Callable[..., Tensor], tile: int = 576, overlap: int = 32, seed: int = 0) -> None:
-        super().__init__(seed=seed)
+        super().__init__(as_method(model).sigma, as_method(model).threshold, seed)
         require(tile >= 16 and overlap >= 2, f"tiles need a side of 16 and an overlap of 2, not {tile} and {overlap}")
         self.model, self.tile, self.overlap = model, tile, overlap
 
-    def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
-        if not isinstance(physics, ThresholdedDownsampling) or max(physics.grid) <= self.tile:
-            return solve(self.model, y, physics, observer)
-        tiles, outcomes = Tiles(y, physics, self.tile, self.overlap), []
+    def plan(self) -> Plan:
+        return as_method(self.model).plan()
 
-        def restore(measurement: Tensor, done: int) -> Tensor:
-            def relay(progress: Progress) -> None:
-                observer(Progress(done * progress.steps + progress.step, len(tiles.corners) * progress.steps))
+    def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
+        method, outcomes = as_method(self.model, self.seed), []
 
-            outcome = solve(self.model, measurement, tiles.physics, relay)
+        def solve(part: Problem, observer: Observer) -> Outcome:
+            with seeded(method.seed, part.y.device):
+                return method.solve_problem(part, observer)
+
+        def solve_tile(tile: Problem, done: int, count: int) -> Tensor:
+            outcome = solve(tile, one_of(observer, done, count))
             outcomes.append((outcome.risk, outcome.runner, outcome.warnings))
             return outcome.image
 
-        x = tiles.blend(restore)
+        if not problem.physics.is_local or max(problem.physics.grid) <= self.tile:
+            return solve(problem, observer)
+        x = solve_in_tiles(problem, solve_tile, self.tile, self.overlap)
         risks, runners, warnings = zip(*outcomes, strict=True)
         return Outcome(x, fmean(risks), runner=runners[0], warnings=list(dict.fromkeys(chain(*warnings))))

@@ -13,15 +13,14 @@ from torch import Tensor
 
 from gsure_plugins.diagnosis import NEGATIVE_RISK
 from gsure_plugins.errors import DivergenceError, RestorationWarning, require
-from gsure_plugins.fitting.method import image_size
-from gsure_plugins.loss.gsure import JUDGING_STEP, ProjectedGSURELoss
+from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss
+from gsure_plugins.noise import Level, noise_std
+from gsure_plugins.numerics.tensors import Measurement, flatten, parts, private_copy, seeded
 from gsure_plugins.physics import thresholded
-from gsure_plugins.physics.convert import require_linear
-from gsure_plugins.physics.noise import Level, draw_noise, noise_std
-from gsure_plugins.physics.tensors import Measurement, flatten, parts, private_copy, seeded
+from gsure_plugins.physics.convert import image_size, require_linear
+from gsure_plugins.physics.measured_noise import amplified_spread
 
 _THRESHOLD = 0.02
-_NOISE_DRAWS = 16
 
 
 @dataclass(frozen=True)
@@ -126,15 +125,14 @@ class _Judge:
         require_linear(physics)
         require(probes >= 1, f"probes must be at least 1, not {probes}")
         self.y, self.physics, self.probes, self.seed, self.device = y, physics, probes, seed, parts(y)[0].device
-        self.loss, std = ProjectedGSURELoss(sigma, step=JUDGING_STEP), noise_std(y, physics, sigma)
+        # The model is not trained on this estimate, and a wide step also sees the jumps of one that thresholds.
+        self.loss, std = ProjectedGSURELoss(sigma, step=WIDE_STEP), noise_std(y, physics, sigma)
         require(flatten(std).any(), "the risk needs a noise level: give sigma, or give the physics a noise model")
         if threshold is None:
             threshold = getattr(physics, "threshold", _THRESHOLD)
         self.operator = thresholded(physics, threshold, image_size(y, physics))
         self.unseen_share = max(1 - float(self.operator.visible_share(physics.A_adjoint(y)).mean()), 0.0)
-        with seeded(seed + 2, self.device):
-            draws = [self.operator.A_dagger(draw_noise(std)).square().mean() for _ in range(_NOISE_DRAWS)]
-        self.noise_variance = float(torch.stack(draws).var())
+        self.noise_variance = amplified_spread(y, physics, self.operator, sigma, seed + 2) ** 2
 
     @torch.no_grad()
     def __call__(self, model: Callable[..., Tensor]) -> tuple[Tensor, Risk]:

@@ -7,9 +7,9 @@ from PIL import Image
 from scipy import ndimage
 
 from gsure_plugins.errors import InputError
+from gsure_plugins.noise import SensorNoise
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedDownsampling
 from gsure_plugins.physics.kernels import make_kernel
-from gsure_plugins.physics.wiener import wiener_bank
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -134,4 +134,4 @@ def test_wiener_estimates_solve_their_normal_equations(factor):
     A = matrix(physics.A, (1, 12, 10))
     roughness = matrix(lambda x: 4.0001 * x - sum(x.roll(s, d) for s in (1, -1) for d in (2, 3)), (1, 12, 10))
     expected = np.linalg.solve(A.T @ A + 0.3 * roughness, A.T @ y.numpy().ravel())
-    np.testing.assert_allclose(wiener_bank(physics, [0.3], y)(y).ravel(), expected, atol=1e-8)
+    np.testing.assert_allclose(physics.wiener([1 / 1.2], SensorNoise(0.5), y)(y).ravel(), expected, atol=1e-8)

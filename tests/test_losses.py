@@ -9,10 +9,10 @@ from gsure_plugins import loss as L
 from gsure_plugins.benchmark import select
 from gsure_plugins.models import SkipNet
 from gsure_plugins.networks import PatchCritic
-from gsure_plugins.networks.precision import Tuned
+from gsure_plugins.networks.precision import Tuned, full_precision
+from gsure_plugins.numerics.tensors import seeded
 from gsure_plugins.physics import ThresholdedDownsampling, thresholded
 from gsure_plugins.physics.kernels import make_kernel
-from gsure_plugins.physics.tensors import seeded
 
 
 def ridge(y, physics):
@@ -116,14 +116,10 @@ def test_recorruption_has_the_gradient_of_the_error_on_noisier_data():
     assert torch.autograd.grad(value, gain)[0] == pytest.approx(float(expected), rel=0.01)
 
 
-def _as_tf32(x):
-    return (x.contiguous().view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
-
-
-@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
 def test_the_divergence_agrees_with_float64(precision, monkeypatch):
     # The same probes in every precision, so that only rounding and the step's size are compared.
-    monkeypatch.setattr("gsure_plugins.loss.gsure.draw_noise", lambda std: std * torch.randn(std.shape))
+    monkeypatch.setattr("gsure_plugins.loss.gsure.draw_noise", lambda y, *_: 2 / 255 * torch.randn(y.shape))
     _, y, physics = problem(64, "gaussian:1", sigma=2 / 255)
     network = SkipNet(3, 3, (32, 32), (4, 4))
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
@@ -139,17 +135,38 @@ def test_the_divergence_agrees_with_float64(precision, monkeypatch):
         loss, x_net = L.ProjectedGSURELoss(**step), model(y, physics)
         with seeded(0, y.device):  # an estimator that ignores y leaves all terms but the divergence
             with_it = sum(loss(y, x_net, physics, model) for _ in range(24))
-        with seeded(0, y.device):
+        with seeded(0, y.device), full_precision(y.device):
+            x_net = model(y, physics)
             return float(with_it - sum(loss(y, x_net, physics, lambda *_: x_net) for _ in range(24)))
 
     with torch.no_grad():
         exact = divergence(network.double(), y.double(), physics.to(torch.float64), {"step": 1e-4})
-        tuned = Tuned(network.float(), "bfloat16" if precision == "bfloat16" else "float32", y.device)
-        for layer in network.modules():
-            if precision == "tf32" and isinstance(layer, torch.nn.Conv2d):
-                layer.weight.copy_(_as_tf32(layer.weight))
-                layer.register_forward_pre_hook(lambda _, inputs: _as_tf32(inputs[0]))
-        assert divergence(tuned, y, physics.to(torch.float32), {}) == pytest.approx(exact, rel=0.05)
+        network = network.float() if precision == "autocast" else Tuned(network.float(), precision, y.device)
+        with torch.autocast("cpu", enabled=precision == "autocast"):
+            assert divergence(network, y, physics.to(torch.float32), {}) == pytest.approx(exact, rel=0.01)
+
+
+def test_a_model_that_is_steep_only_at_its_measurement_cannot_hide_that():
+    _, y, physics = problem(64, "box:1", sigma=0.1)
+    gain, loss = torch.ones((), requires_grad=True), L.ProjectedGSURELoss()
+
+    def steep(other, _):
+        return gain * y + 0.004 * ((other - y) / 0.004).tanh()
+
+    # Its slope is that of the identity, whose risk is the noise's variance.
+    for _ in range(2):
+        assert loss(y, steep(y, physics), physics, steep).item() == pytest.approx(0.01, rel=0.06)
+    assert L.ProjectedGSURELoss(step=0.25)(y, steep(y, physics), physics, steep) < 0
+
+
+def test_both_passes_of_a_random_model_draw_the_same_numbers():
+    _, y, physics = problem(64, "box:1", sigma=0.1)
+
+    def model(y, _):
+        return torch.nn.functional.dropout(y, 0.01)
+
+    values = torch.cat([L.ProjectedGSURELoss()(y, model(y, physics), physics, model) for _ in range(10)])
+    assert values.std() < 0.1 * values.mean()
 
 
 def test_back_projection_is_the_projected_error_without_noise():

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gsure_plugins import models, plugins
 from gsure_plugins.errors import DivergenceError, InputError, RestorationWarning
-from gsure_plugins.fitting import Fit
+from gsure_plugins.fitting import Fit, LowestRisk
 from gsure_plugins.optim import NetworkFidelity, PnPADMM
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedDownsampling
 from gsure_plugins.testing import check_method
@@ -102,6 +102,33 @@ def test_dip_stops_at_the_noise_level():
     outcome = method.solve(y, physics, lambda progress: steps.append(progress.step))[0]
     assert steps[-1] < 1000
     assert 0.14 < (outcome.image - y).square().mean().sqrt() <= 0.15
+
+
+class Memory(torch.nn.Module):
+    """Can store the measurement, noise and all."""
+
+    def __init__(self):
+        super().__init__()
+        self.image = torch.nn.Parameter(torch.full((1, 3, 32, 32), 0.5))
+
+    def forward(self, x):
+        return self.image + 0 * x
+
+
+def test_p_gsure_stops_and_says_so_when_it_learns_the_noise():
+    x, y, physics = problem(32, "box:1", sigma=0.1)
+    with pytest.warns(RestorationWarning, match="begun to learn the noise"):
+        restored, metrics = models.ProjectedGSURE(2000, 0.002, Memory())(y, physics, compute_metrics=True)
+    assert len(metrics["risk"][0]) < 20 and (restored - y).square().mean() > 0.05**2
+
+
+def test_an_early_risk_that_is_negative_by_chance_stops_nothing():
+    keeper = LowestRisk(torch.zeros(1), standard_error=1.0)
+    keeper.offer(torch.ones(1), torch.tensor(-2.0))
+    assert not keeper.satisfied()
+    for _ in range(1000):
+        keeper.offer(torch.ones(1), torch.tensor(0.0))
+    assert keeper.satisfied()
 
 
 class Failing(Small):

@@ -5,8 +5,8 @@ from deepinv import physics as P
 from helpers import photo, problem, tensor
 
 from gsure_plugins.benchmark import PRESETS
+from gsure_plugins.noise.jpeg import jpeg_noise
 from gsure_plugins.physics import ThresholdedDownsampling, estimate_noise
-from gsure_plugins.physics.jpeg import jpeg_noise
 from gsure_plugins.physics.kernels import make_kernel
 
 
@@ -46,5 +46,5 @@ def test_only_a_jpeg_is_taken_for_one():
     x, levels = np.rint(photo(200) * 255).astype(np.uint8), []
     for quality in (30, 60, 85):
         Image.fromarray(x).save(file := BytesIO(), "JPEG", quality=quality)
-        levels.append(jpeg_noise(np.asarray(Image.open(file)) / 255))
-    assert levels[0] > levels[1] > levels[2] > 0 == jpeg_noise(x / 255)
+        levels.append(jpeg_noise(tensor(np.asarray(Image.open(file)) / 255)[0]))
+    assert levels[0] > levels[1] > levels[2] > 0 == jpeg_noise(tensor(x / 255)[0])

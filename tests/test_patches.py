@@ -6,9 +6,9 @@ import torch
 from helpers import problem, psnr
 from scipy.ndimage import maximum_filter
 
-from gsure_plugins.optim.collaborative import GroupFilter, polish
-from gsure_plugins.physics.wiener import wiener_bank
-from gsure_plugins.physics.windows import local_max
+from gsure_plugins.models.self_trained.polish import GroupFilter, polish
+from gsure_plugins.noise import SensorNoise
+from gsure_plugins.numerics.windows import local_max
 
 
 @pytest.mark.parametrize("radius", [0, 1, 4, 6, 30])
@@ -53,5 +53,8 @@ def test_the_group_filter_keeps_a_very_bright_edge():
 @pytest.mark.parametrize(("kernel", "factor"), [("gaussian:1", 1), ("bicubic", 2)])
 def test_polishing_lowers_the_true_error(kernel, factor):
     x, y, physics = problem(96, kernel, factor)
-    estimate = wiener_bank(physics, [0.03**2 / 0.02], y)(y)[:, 0]
-    assert psnr(polish(estimate, y, physics, 0.03, 4), x) > psnr(estimate, x) + 0.3
+    estimate = physics.wiener([0.02], SensorNoise(0.03), y)(y)[:, 0]
+    assert (
+        psnr(polish(estimate, y, physics.with_noise(SensorNoise(0.03)), SensorNoise(0.03), 4), x)
+        > psnr(estimate, x) + 0.3
+    )

@@ -4,7 +4,8 @@ import torch
 from helpers import problem, psnr
 
 from gsure_plugins import models
-from gsure_plugins.models import self_trained, training_sample
+from gsure_plugins.models.self_trained import method as self_trained
+from gsure_plugins.models.self_trained import training_sample
 from gsure_plugins.optim import PnPADMM
 from gsure_plugins.tiling import Tiled
 

@@ -90,4 +90,4 @@ def find_cases(
 
 def _read(path: Path, device: torch.device) -> Tensor:
     stack = read_picture(path).stacks[0]
-    return to_tensor(to_float(stack.pages[0][..., :-1] if stack.alpha else stack.pages[0]), device)
+    return to_tensor(to_float(stack.pages[0][..., :-1] if stack.alpha else stack.pages[0]), device).float()

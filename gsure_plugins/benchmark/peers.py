@@ -13,9 +13,9 @@ from torch import Tensor
 from gsure_plugins.errors import require
 from gsure_plugins.models import ColorBM3D
 from gsure_plugins.models.bicubic import enlarge
+from gsure_plugins.noise import typical_std
+from gsure_plugins.numerics.tensors import seeded
 from gsure_plugins.optim import PnPADMM
-from gsure_plugins.physics.noise import typical_std
-from gsure_plugins.physics.tensors import seeded
 
 
 def deep_image_prior(iterations: int, y: Tensor, physics: Any) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gsure_plugins.api import solve_with_real_borders
 from gsure_plugins.benchmark.cases import Case
 from gsure_plugins.benchmark.entrants import Entrant
 from gsure_plugins.by_name import choose_device
 from gsure_plugins.errors import GsureError, InputError
-from gsure_plugins.fitting import Observer, Progress, solve
+from gsure_plugins.fitting import Observer, Progress, as_method
 from gsure_plugins.fitting.method import psnr
 from gsure_plugins.fitting.outcome import ignore
 from gsure_plugins.io import write_atomically
-from gsure_plugins.physics.tensors import seeded
 
 FORMAT = "gsure-plugins benchmark/1"
 Row = dict[str, Any]
@@ -93,14 +92,11 @@ def _score(case: Case, entrant: Entrant, device: torch.device, observer: Observe
             quality = None if progress.image is None else psnr(progress.image, x)
             curve.append((progress.step, quality, _finite_or_none(progress.risk)))
 
-        with seeded(entrant.settings.get("seed", 0), device):
-            started = time.perf_counter()
-            if case.measurement is None:
-                outcome = solve(model, y, physics, record)
-            else:
-                outcome, _ = solve_with_real_borders(model, y, physics, record)
-            quality = psnr(outcome.image, x)  # waits for the GPU
-            seconds = time.perf_counter() - started
+        method, started = as_method(model, entrant.settings.get("seed", 0)), time.perf_counter()
+        plan = method.plan() if case.measurement is None else replace(method.plan(), needs_margin=lambda *_: True)
+        outcome = method.runs(y, physics, plan, record)[0].outcome
+        quality = psnr(outcome.image, x)  # waits for the GPU
+        seconds = time.perf_counter() - started
         row = {"psnr": quality, "seconds": seconds, "risk": _finite_or_none(outcome.risk), "runner": outcome.runner}
         rows.append(row | _similarities(outcome.image, x) | {"warnings": outcome.warnings, "curve": curve})
     return max(rows, key=lambda row: row["psnr"]) | {"threads": torch.get_num_threads()}

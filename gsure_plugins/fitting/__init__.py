@@ -1,14 +1,15 @@
 """The one fit loop, and the base classes of every method."""
 
 from gsure_plugins.fitting.fit import Fit, Update, adam
-from gsure_plugins.fitting.keepers import LastIterate, LowestLoss, NoiseLevelStop
-from gsure_plugins.fitting.method import Method, NetworkMethod, solve
+from gsure_plugins.fitting.keepers import LastIterate, LowestLoss, LowestRisk, NoiseLevelStop
+from gsure_plugins.fitting.method import Method, NetworkMethod, as_method
 from gsure_plugins.fitting.outcome import Observer, Outcome, Progress
 
 __all__ = [
     "Fit",
     "LastIterate",
     "LowestLoss",
+    "LowestRisk",
     "Method",
     "NetworkMethod",
     "NoiseLevelStop",
@@ -17,5 +18,5 @@ __all__ = [
     "Progress",
     "Update",
     "adam",
-    "solve",
+    "as_method",
 ]

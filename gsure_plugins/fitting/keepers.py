@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_LEARNING_STEPS = 2000  # about what the skip network takes at the published rate
+
 
 class LowestLoss:
     """Keep the finite iterate of lowest loss."""
@@ -55,3 +57,22 @@ class NoiseLevelStop(LowestLoss):
 
     def satisfied(self) -> bool:
         return bool(self.loss <= self.noise_level)
+
+
+class LowestRisk(LowestLoss):
+    """Keep the iterate of lowest estimated risk, and stop when that falls below zero.
+
+    No error is negative, so from there on the network lowers the estimate by learning the noise. Chance alone can move
+    the estimate by a few ``standard_error``; an allowance for that fades while the network learns the image.
+    """
+
+    def __init__(self, like: Tensor, standard_error: float) -> None:
+        super().__init__(like)
+        self.standard_error, self.offers = standard_error, like.new_zeros(())
+
+    def offer(self, image: Tensor, loss: Tensor) -> None:
+        super().offer(image, loss)
+        self.offers += 1
+
+    def satisfied(self) -> bool:
+        return bool(self.loss < -3 * self.standard_error * (1 - self.offers / _LEARNING_STEPS).clamp_min(0))

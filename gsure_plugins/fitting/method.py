@@ -3,32 +3,43 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from deepinv.loss.metric import PSNR
 from deepinv.models import Reconstructor
-from deepinv.physics import Physics, ZeroNoise
+from deepinv.physics import Physics
 from torch import Tensor
 
 from gsure_plugins.errors import DivergenceError, RestorationWarning, require
 from gsure_plugins.fitting.fit import Fit
 from gsure_plugins.fitting.outcome import Observer, Outcome, Progress, ignore
-from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics, estimate_noise, thresholded
+from gsure_plugins.noise import Level, checked_sigma
+from gsure_plugins.numerics.tensors import Measurement, parts, seeded
+from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.base import checked_threshold
-from gsure_plugins.physics.borders import Embedding, embed, embed_padded
-from gsure_plugins.physics.noise import Level, checked_sigma
-from gsure_plugins.physics.samples import single_samples
-from gsure_plugins.physics.tensors import Measurement, parts, seeded
+from gsure_plugins.problem import Plan, Prepared, Problem, prepare
+from gsure_plugins.problem.batches import single_samples
+from gsure_plugins.problem.borders import has_real_borders
+from gsure_plugins.problem.samples import settled
+
+
+class Run(NamedTuple):
+    """One image's ``outcome``, the problem that was ``prepared`` for it, and the ``solution`` of that problem."""
+
+    outcome: Outcome
+    prepared: Prepared
+    solution: Tensor
 
 
 class Method(Reconstructor):
     """A Reconstructor that holds only settings and restores each image of a batch on its own, on ``y``'s device.
 
-    A subclass supplies `solve_one`.
+    A subclass supplies `solve_one`, or `solve_problem` if it treats clipped and unknown samples itself.
 
     Args:
         sigma: The noise's standard deviation, or one for each sample. ``None`` reads the physics' noise model, and
-            estimates the noise of a blur, downsampling or denoising that has none.
+            estimates the noise of a blur, downsampling, denoising, mask or mosaic that has none.
         threshold: For the pseudo-inverse, as in `thresholded`.
         seed: The same seed gives the same result, and the global random state is left alone.
     """
@@ -71,32 +82,47 @@ class Method(Reconstructor):
 
     def solve(self, y: Measurement, physics: Physics, observer: Observer = ignore) -> list[Outcome]:
         """Restore a batch and return all that is known about each image."""
-        with torch.inference_mode(False), torch.enable_grad():
-            return [self._solve_sample(*sample, observer) for sample in single_samples(y, physics, self.sigma)]
+        return [run.outcome for run in self.runs(y, physics, self.plan(), observer)]
 
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         """Restore one float32 measurement. The operator is a private copy, and the random state is seeded."""
         raise NotImplementedError
 
+    def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
+        """Restore one prepared measurement, in its units. By default `solve_one` does, with every sample filled in."""
+        return self.solve_one(settled(problem), problem.physics, observer)
+
     def needs_margin(self, y: Tensor, physics: ThresholdedDownsampling) -> bool:
         """Whether to treat the borders as real although the operator is periodic."""
-        return physics.grid != physics.img_size[1:]
+        return has_real_borders(y, physics)
 
-    def _solve_sample(self, y: Tensor, physics: Physics, observer: Observer) -> Outcome:
+    def plan(self) -> Plan:
+        """What this method asks of the preparation."""
+        return Plan(threshold=self.threshold, needs_margin=self.needs_margin)
+
+    def runs(self, y: Measurement, physics: Physics, plan: Plan, observer: Observer) -> list[Run]:
+        with torch.inference_mode(False), torch.enable_grad():
+            return [self._run(*sample, plan, observer) for sample in single_samples(y, physics, self.sigma)]
+
+    def _run(self, y: Tensor, physics: Physics, plan: Plan, observer: Observer) -> Run:
         with seeded(self.seed, y.device):
-            img_size = image_size(y, physics)
-            embedding = embed_padded(y, physics, img_size)
-            operator = thresholded(embedding.physics if embedding else physics, self.threshold, img_size)
-            if isinstance(operator, ThresholdedDownsampling):
-                if isinstance(physics.noise_model, ZeroNoise):
-                    physics.noise_model = estimate_noise(y, operator).to(y.device)
-                    return self._solve_sample(y, physics, observer)
-                if embedding is None and self.needs_margin(y, operator):
-                    embedding = embed(y, operator)
-            if embedding is None:
-                return _finite(self.solve_one(y, operator, observer))
-            embedding.physics.threshold = operator.threshold
-            return solve_embedded(self.solve_one, embedding, observer)
+            with torch.no_grad():
+                prepared = prepare(y, physics, plan)
+            size = prepared.given.physics.img_size
+            require(len(size) == 3, f"only 2-D images are supported, not shape {size}")
+            # A risk is in the first channel's unit, squared.
+            unit = float(prepared.problem.scale[0, 0]) ** 2
+
+            def undoing(progress: Progress) -> None:
+                image = None if progress.image is None else prepared.undo(progress.image)
+                observer(replace(progress, image=image, risk=progress.risk * unit))
+
+            solved = self.solve_problem(prepared.problem, ignore if observer is ignore else undoing)
+        if not solved.image.isfinite().all():
+            raise DivergenceError("the method returned NaN or infinity")
+        history = [(step, risk * unit) for step, risk in solved.history]
+        outcome = replace(solved, image=prepared.undo(solved.image), risk=solved.risk * unit, history=history)
+        return Run(outcome, prepared, solved.image)
 
 
 class NetworkMethod(Method):
@@ -124,48 +150,35 @@ class NetworkMethod(Method):
         outcome = Outcome(fit.kept(), history=history, runner=fit.runner.name)
         if self.reports_risk and fit.keeper:
             outcome.risk = float(fit.keeper.loss)
+        if outcome.risk < 0:
+            outcome.risk = torch.nan
+            outcome.warnings.append(
+                f"the risk estimate was negative by step {fit.steps_done}, and is withheld: the network had begun to "
+                "learn the noise, or the noise level is too high"
+            )
         if fit.diverged:
             outcome.warnings.append(f"the fit diverged by step {fit.steps_done}; this is its best finite iterate")
         return outcome
 
 
-def solve(model: Callable[..., Tensor], y: Tensor, physics: Physics, observer: Observer = ignore) -> Outcome:
-    """Run any Reconstructor on one measurement."""
-    if isinstance(model, Method):
-        return model.solve(y, physics, observer)[0]
-    with torch.no_grad():
-        return _finite(Outcome(model(y, physics).detach()))
+class _Foreign(Method):
+    def __init__(self, model: Callable[..., Tensor], seed: int) -> None:
+        super().__init__(seed=seed)
+        self.model = model
+
+    @torch.no_grad()
+    def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
+        # It may rely on what only the operator's own class offers.
+        own: Any = getattr(physics, "wrapped", physics)
+        own.noise_model = physics.noise_model
+        return Outcome(self.model(y, own).detach())
 
 
-def solve_embedded(solver: Callable[..., Outcome], embedding: Embedding, observer: Observer) -> Outcome:
-    """Call ``solver(y, physics, observer)`` on the periodic problem, and crop all that it reports."""
-
-    def cropping(progress: Progress) -> None:
-        observer(progress if progress.image is None else replace(progress, image=embedding.crop(progress.image)))
-
-    outcome = solver(embedding.y, embedding.physics, cropping)
-    return _finite(replace(outcome, image=embedding.crop(outcome.image)))
-
-
-def image_size(y: Measurement, physics: Physics) -> tuple[int, ...]:
-    if isinstance(physics, ThresholdedDownsampling):
-        physics.check_measurement(y)
-        return physics.img_size
-    recorded = getattr(physics, "img_size", None)
-    with torch.no_grad():
-        x = physics.A_adjoint(y)
-        same = not isinstance(y, Tensor) or physics.A(x).shape == y.shape
-    require(same, f"a measurement of shape {tuple(parts(y)[0].shape)} does not fit an operator on {recorded} images")
-    require(x.ndim == 4, f"only 2-D images are supported, not shape {tuple(x.shape[1:])}")
-    return tuple(x.shape[1:])
+def as_method(model: Callable[..., Tensor], seed: int = 0) -> Method:
+    """Give any Reconstructor the same preparation as ours. One of ours keeps its own seed."""
+    return model if isinstance(model, Method) else _Foreign(model, seed)
 
 
 def psnr(x: Tensor, truth: Tensor) -> float:
     """Over all channels with no border crop, after clipping ``x`` to 0–1."""
-    return float(-10 * (x.clamp(0, 1) - truth.to(x.device)).square().mean().log10())
-
-
-def _finite(outcome: Outcome) -> Outcome:
-    if not outcome.image.isfinite().all():
-        raise DivergenceError("the method returned NaN or infinity")
-    return outcome
+    return float(PSNR()(x.clamp(0, 1).reshape(1, 1, -1), truth.to(x).reshape(1, 1, -1)))

@@ -24,6 +24,11 @@ def ignore(progress: Progress) -> None:
     """The observer of a fit that nobody watches."""
 
 
+def one_of(observer: Observer, done: int, count: int) -> Observer:
+    """The observer for the next of ``count`` equal parts of a job, of which ``done`` are finished."""
+    return lambda part: observer(Progress(done * part.steps + part.step, count * part.steps))
+
+
 @dataclass
 class Outcome:
     """One restored image.

@@ -7,7 +7,7 @@ from deepinv.physics import Physics
 from torch import Tensor
 
 from gsure_plugins.loss.base import PseudoInverse
-from gsure_plugins.physics.tensors import Measurement, sample_mean
+from gsure_plugins.numerics.tensors import Measurement, sample_mean
 
 
 class BackProjectionLoss(Loss):

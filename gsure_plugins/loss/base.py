@@ -8,9 +8,10 @@ from deepinv.loss import Loss
 from deepinv.physics import Physics
 from torch import Tensor
 
+from gsure_plugins.numerics.tensors import Measurement, agree, fixed_probe, flatten
 from gsure_plugins.physics import ThresholdedPhysics, thresholded
 from gsure_plugins.physics.base import checked_threshold
-from gsure_plugins.physics.tensors import Measurement, agree, fixed_probe
+from gsure_plugins.physics.convert import is_thresholded
 
 
 class PseudoInverse:
@@ -24,7 +25,7 @@ class PseudoInverse:
         self.last: tuple[Tensor, Measurement, ThresholdedPhysics] | None = None
 
     def __call__(self, physics: Physics, like: Tensor) -> tuple[ThresholdedPhysics, float]:
-        if not isinstance(physics, ThresholdedPhysics):
+        if not is_thresholded(physics):
             with torch.no_grad():
                 physics = self._converted(physics, like)
         return physics, physics.threshold if self.threshold is None else self.threshold
@@ -42,6 +43,23 @@ class PseudoInverse:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"threshold": self.threshold, "last": None}
+
+
+class LastMeasurement:
+    """Remembers a loss's last batch, in place and with no wait for the device, as a CUDA graph needs."""
+
+    def __init__(self) -> None:
+        self.y: Tensor | None = None
+
+    def repeats(self, y: Measurement) -> Tensor:
+        """For each sample, whether it is what the last call had. At the first call, each is."""
+        y = flatten(y).detach()
+        if self.y is None or (self.y.shape, self.y.device) != (y.shape, y.device):
+            with torch.inference_mode(False):
+                self.y = y.clone() if self.y is None else torch.full_like(y, torch.nan)
+        same = (y == self.y).all(1)
+        self.y.copy_(y)
+        return same
 
 
 class Query(NamedTuple):

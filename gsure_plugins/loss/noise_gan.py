@@ -8,8 +8,8 @@ from deepinv.physics import Physics, ZeroNoise
 from torch import Tensor, nn
 
 from gsure_plugins.errors import InputError, require
-from gsure_plugins.physics.noise import add_noise
-from gsure_plugins.physics.tensors import sample_mean
+from gsure_plugins.noise import add_noise
+from gsure_plugins.numerics.tensors import sample_mean
 
 
 class _CriticLoss(Loss):

@@ -4,8 +4,8 @@ from deepinv.physics import Physics
 from torch import Tensor
 
 from gsure_plugins.loss.base import PseudoInverse, Query, QueryLoss
-from gsure_plugins.physics.noise import Level, checked_sigma, draw_noise, noise_std
-from gsure_plugins.physics.tensors import Measurement, flatten, sample_mean
+from gsure_plugins.noise import Level, checked_sigma, draw_noise, noise_std
+from gsure_plugins.numerics.tensors import Measurement, flatten, sample_mean
 
 
 class RecorruptedGSURELoss(QueryLoss):
@@ -27,8 +27,8 @@ class RecorruptedGSURELoss(QueryLoss):
         self.alpha, self.softness, self.pseudo_inverse = alpha, softness, PseudoInverse(None)
 
     def query(self, y: Measurement, x_net: Tensor, physics: Physics) -> Query:
-        std = noise_std(y, physics, self.sigma)
-        noise, damping = draw_noise(std), self.softness * flatten(std).square().mean(1)
+        noise = draw_noise(y, physics, self.sigma)
+        damping = self.softness * flatten(noise_std(y, physics, self.sigma)).square().mean(1)
 
         def score(restored: Tensor) -> Tensor:
             operator, _ = self.pseudo_inverse(physics, restored)

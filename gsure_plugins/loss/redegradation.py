@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.loss.base import Query, QueryLoss
-from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import Level, add_noise, checked_sigma
-from gsure_plugins.physics.tensors import Measurement
+from gsure_plugins.noise import Level, add_noise, checked_sigma
+from gsure_plugins.numerics.tensors import Measurement
+from gsure_plugins.physics.convert import is_thresholded
 
 
 class RedegradationLoss(QueryLoss):
@@ -31,7 +31,7 @@ class RedegradationLoss(QueryLoss):
         self.scales, self.copies = scales, copies
 
     def query(self, y: Measurement, x_net: Tensor, physics: Physics) -> Query:
-        size = physics.img_size[1:] if isinstance(physics, ThresholdedPhysics) else x_net.shape[2:]
+        size = physics.img_size[1:] if is_thresholded(physics) else x_net.shape[2:]
         truth = self._transformed(x_net.detach(), *size)
         degraded = add_noise(physics.A(truth), physics, self.sigma)
         return Query(

@@ -7,7 +7,8 @@ from deepinv.loss import Loss
 from deepinv.physics import Physics
 from torch import Tensor
 
-from gsure_plugins.physics.tensors import Measurement, flatten, sample_mean
+from gsure_plugins.loss.base import LastMeasurement
+from gsure_plugins.numerics.tensors import Measurement, flatten, sample_mean
 
 
 class SelfSupervisionLoss(Loss):
@@ -19,15 +20,13 @@ class SelfSupervisionLoss(Loss):
 
     def __init__(self) -> None:
         super().__init__()
-        self.previous: tuple[Tensor, Tensor] | None = None
+        self.last = LastMeasurement()
+        self.previous: Tensor | None = None
 
     def forward(self, y: Measurement, x_net: Tensor, physics: Physics, **kwargs: Any) -> Tensor:
-        y = flatten(y)
-        if self.previous is None or [t.shape for t in self.previous] != [y.shape, x_net.shape]:
+        if self.previous is None or self.previous.shape != x_net.shape:
             with torch.inference_mode(False):
-                self.previous = torch.full_like(y, torch.nan), torch.zeros_like(x_net)
-        previous_y, previous_x = self.previous
-        change, same = x_net - previous_x, (y == previous_y).all(1)
-        previous_y.copy_(y.detach())
-        previous_x.copy_(x_net.detach())
+                self.previous = x_net.detach().clone()
+        change, same = x_net - self.previous, self.last.repeats(y)
+        self.previous.copy_(x_net.detach())
         return same * (sample_mean(change.square()) + flatten(physics.A(change)).square().mean(1))

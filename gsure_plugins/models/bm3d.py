@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from deepinv.models import BM3D, Denoiser
 from torch import Tensor
 
-from gsure_plugins.physics.colour import from_opponent, to_opponent
-from gsure_plugins.physics.noise import Level, checked_sigma
+from gsure_plugins.noise import Level, checked_sigma
+from gsure_plugins.numerics.colour import from_opponent, to_opponent
 
 _SMALLEST = 16
 

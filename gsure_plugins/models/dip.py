@@ -8,8 +8,9 @@ from gsure_plugins.loss import BackProjectionLoss
 from gsure_plugins.models.generator import Generator
 from gsure_plugins.networks.backbone import trainable_copy
 from gsure_plugins.networks.precision import Precision
+from gsure_plugins.noise import Level, draw_noise, noise_std
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import Level, draw_noise, noise_std
+from gsure_plugins.physics.measured_noise import amplified
 
 
 class DIP(NetworkMethod):
@@ -42,7 +43,7 @@ class DIP(NetworkMethod):
         """The loss, and its expected value at the true image."""
         std = noise_std(y, physics)
         # Entries that a mask leaves out hold no noise.
-        measured = physics.A_A_adjoint(draw_noise(std)) != 0
+        measured = physics.A_A_adjoint(draw_noise(y, physics)) != 0
         return MCLoss(), float((std * measured).square().mean())
 
     def prepare(self, y: Tensor, physics: ThresholdedPhysics) -> Fit:
@@ -63,4 +64,4 @@ class BackProjectionDIP(DIP):
     inverts = True
 
     def data_term(self, y: Tensor, physics: ThresholdedPhysics) -> tuple[Loss, float]:
-        return BackProjectionLoss(), float(physics.amplified_noise(noise_std(y, physics), physics.threshold))
+        return BackProjectionLoss(), float(amplified(y, physics, physics, physics.threshold))

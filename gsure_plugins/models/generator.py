@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from gsure_plugins.networks import SkipNet
 from gsure_plugins.networks.backbone import Backbone
 from gsure_plugins.networks.precision import Tuned
+from gsure_plugins.noise import typical_std
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import typical_std
 
 _CODE_CHANNELS = 32
 _JITTER, _JITTER_POOL = 0.03, 2048

@@ -13,8 +13,8 @@ from gsure_plugins.loss import NoiseCriticLoss, NoiseGeneratorLoss, SelfSupervis
 from gsure_plugins.models.generator import Generator
 from gsure_plugins.networks import PatchCritic
 from gsure_plugins.networks.precision import Precision, Tuned
+from gsure_plugins.noise import Level
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import Level
 
 
 class NoiseGANDIP(NetworkMethod):

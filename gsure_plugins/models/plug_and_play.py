@@ -10,8 +10,8 @@ from gsure_plugins.models.bm3d import ColorBM3D
 from gsure_plugins.models.dip import DIP
 from gsure_plugins.models.projected_gsure import ProjectedGSURE
 from gsure_plugins.networks.precision import Precision
+from gsure_plugins.noise import Level
 from gsure_plugins.optim import NetworkFidelity, PnPADMM
-from gsure_plugins.physics.noise import Level
 
 
 def pnp(

@@ -4,17 +4,20 @@ from deepinv.loss import Loss
 from deepinv.models import Reconstructor
 from torch import Tensor, nn
 
-from gsure_plugins.fitting import Fit, LowestLoss, NetworkMethod, Update, adam
+from gsure_plugins.fitting import Fit, LowestLoss, LowestRisk, NetworkMethod, Update, adam
 from gsure_plugins.loss import ProjectedGSURELoss
 from gsure_plugins.networks import SkipNet
 from gsure_plugins.networks.backbone import Backbone, trainable_copy
 from gsure_plugins.networks.precision import Precision, Tuned
+from gsure_plugins.noise import Level, typical_std
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import Level, typical_std
+from gsure_plugins.physics.measured_noise import amplified_spread
 
 
 class ProjectedGSURE(NetworkMethod):
     r"""Fit $f(A^\top y)$ to projected GSURE with Adam, and return the iterate of lowest risk.
+
+    The fit stops once that risk is clearly negative.
 
     Args:
         backbone: Replaces the skip network, and is copied first. A deepinv Reconstructor is called as
@@ -55,7 +58,9 @@ class ProjectedGSURE(NetworkMethod):
             [adam(model.parameters(), self.learning_rate)],
             exact=self.reports_risk,
         )
-        return Fit(model, [update], LowestLoss(physics.A_adjoint(y)))
+        like = physics.A_adjoint(y)
+        keeper = LowestRisk(like, amplified_spread(y, physics, physics)) if self.reports_risk else LowestLoss(like)
+        return Fit(model, [update], keeper)
 
 
 class _OnAdjoint(nn.Module):

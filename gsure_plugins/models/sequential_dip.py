@@ -8,8 +8,8 @@ from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome, Progress
 from gsure_plugins.models.dip import DIP
 from gsure_plugins.networks.precision import Precision
+from gsure_plugins.noise import Level
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedPhysics
-from gsure_plugins.physics.noise import Level
 
 
 class SequentialDIP(Method):

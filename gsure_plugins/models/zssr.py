@@ -9,8 +9,8 @@ from gsure_plugins.loss import RedegradationLoss
 from gsure_plugins.models.bicubic import enlarge
 from gsure_plugins.networks.backbone import Backbone
 from gsure_plugins.networks.precision import Precision, Tuned
-from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
-from gsure_plugins.physics.noise import Level, typical_std
+from gsure_plugins.noise import Level, typical_std
+from gsure_plugins.physics import ThresholdedPhysics
 
 _CROP = 128
 
@@ -37,7 +37,6 @@ class ZSSR(Method):
 
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         outcome = Outcome(enlarge(y, physics))
-        assert isinstance(physics, ThresholdedDownsampling)
         network = (
             _convolutions(y.shape[1]) if self.backbone is None else Backbone(self.backbone, typical_std(y, physics))
         )

@@ -3,7 +3,7 @@
 from deepinv.models import Denoiser
 from torch import Tensor, nn
 
-from gsure_plugins.physics.tensors import private_copy
+from gsure_plugins.numerics.tensors import private_copy
 
 
 class Backbone(nn.Module):

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome, Progress
+from gsure_plugins.noise import Level, typical_std
+from gsure_plugins.numerics.tensors import private_copy
 from gsure_plugins.optim.fidelity import NetworkFidelity
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.physics.noise import Level, typical_std
-from gsure_plugins.physics.tensors import private_copy
 
 _FIRST_STRENGTH = 49 / 255
 _LEAST_NOISE = 0.5 / 255

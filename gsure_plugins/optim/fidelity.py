@@ -12,10 +12,10 @@ from torch import Tensor
 
 from gsure_plugins.errors import RestorationWarning, require
 from gsure_plugins.fitting import Fit, LastIterate, NetworkMethod
-from gsure_plugins.fitting.method import image_size
+from gsure_plugins.numerics.tensors import Measurement, agree, each, fixed_probe, sample_mean, seeded
 from gsure_plugins.physics import thresholded
-from gsure_plugins.physics.samples import single_samples
-from gsure_plugins.physics.tensors import Measurement, agree, each, fixed_probe, sample_mean, seeded
+from gsure_plugins.physics.convert import image_size
+from gsure_plugins.problem.batches import single_samples
 
 
 class NetworkFidelity(DataFidelity):
@@ -57,6 +57,7 @@ class NetworkFidelity(DataFidelity):
 
     def _prepare(self, y: Tensor, physics: Physics) -> tuple[Fit, "_Proximity"]:
         with seeded(self.method.seed, y.device):
+            y = y.float()
             img_size = image_size(y, physics)
             fit = self.method.prepare(y, thresholded(physics, self.method.threshold, img_size))
         proximity = _Proximity(y.new_zeros(1, *img_size))

@@ -1,23 +1,34 @@
 """What every thresholded operator offers, built on the one method that each rule supplies."""
 
 import copy
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import torch
 from deepinv.physics import LinearPhysics, NoiseModel, ZeroNoise
 from torch import Tensor
 
 from gsure_plugins.errors import require
-from gsure_plugins.physics.tensors import Measurement, each, fixed_probe, per_sample, sample_mean
+from gsure_plugins.noise import SensorNoise
+from gsure_plugins.numerics.tensors import Measurement, each, fixed_probe, per_sample, sample_mean
+from gsure_plugins.physics.wiener import IterativeWiener
 
 DEFAULT_THRESHOLD = 0.05
+Bank = Callable[[Tensor], Tensor]
 
 
 class ThresholdedPhysics(LinearPhysics):
     r"""A linear operator whose pseudo-inverse drops singular values up to ``threshold`` times the largest.
 
-    A subclass supplies ``A``, ``A_adjoint`` and `invert`.
+    A subclass supplies ``A``, ``A_adjoint`` and `invert`. The rest are capabilities, which the methods ask for in
+    place of testing its class. Each has a default that serves any operator.
     """
+
+    is_local = False
+    """Whether it is a periodic convolution and decimation. It then offers all that `ThresholdedDownsampling` does, and
+    gets real borders, patches and tiles."""
+    inverts_quickly = True
+    """Whether `invert` is cheap enough to call several times in each training step."""
 
     def __init__(
         self,
@@ -65,6 +76,38 @@ class ThresholdedPhysics(LinearPhysics):
         r"""For each sample, the share $\operatorname{tr}(P) / n$ of image space that `project` keeps."""
         probe = fixed_probe(like.shape, like)
         return sample_mean(probe * self.project(probe))
+
+    def wiener(self, variances: Sequence[float], noise: SensorNoise, like: Tensor) -> Bank:
+        r"""Factor $C A^\top (A C A^\top + N)^{-1}$ once, for stationary noise and each prior C = v / Laplacian.
+
+        The result maps measurements such as ``like`` to ``(B, len(variances), C, ...)`` estimates.
+        """
+        power = float(noise.sigma.square().mean())
+        return IterativeWiener(self, [power / variance for variance in variances], like)
+
+    def damped_inverse(self, variances: Sequence[float], noise: SensorNoise) -> Bank:
+        """As `wiener`, under the white priors C = v."""
+        power = float(noise.sigma.square().mean())
+        return lambda y: torch.stack([self.invert(y, 0.0, power / variance) for variance in variances], 1)
+
+    def flips(self) -> list[tuple[int, ...]]:
+        """The sets of spatial axes, marked by 1, that can be flipped with no change in how its artefacts look."""
+        return [(0,) * (len(self.img_size) - 1)]
+
+    def flat_response(self, like: Tensor) -> Tensor:
+        """The measurement of an image of ones, or something that broadcasts to it."""
+        return self.A(like.new_ones(len(like), *self.img_size, dtype=torch.float32)).to(like)
+
+    def contrast(self, centred: Tensor) -> Tensor:
+        """Roughly the standard deviation of the image behind a measurement, ``(B, C)`` or ``(B, 1)``."""
+        return self.invert(centred.float(), 0.1).flatten(1).std(1, keepdim=True).to(centred)
+
+    def with_noise(self, noise_model: NoiseModel) -> Self:
+        """An operator that shares this one's parameters and factors, and has other noise."""
+        other = copy.copy(self)
+        other._modules, other._buffers = dict(self._modules), dict(self._buffers)
+        other.noise_model = noise_model
+        return other
 
 
 class WrappedPhysics(ThresholdedPhysics):

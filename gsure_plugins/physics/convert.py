@@ -9,10 +9,10 @@ import torch
 from deepinv.physics import LinearPhysics, Physics
 
 from gsure_plugins.errors import InputError, PluginError, RestorationWarning, require
+from gsure_plugins.numerics.tensors import Measurement, agree, fixed_probe, flatten, parts
 from gsure_plugins.physics.base import ThresholdedPhysics, checked_threshold, tensor_like
 from gsure_plugins.physics.dense import ThresholdedDense, is_small
 from gsure_plugins.physics.polynomial import ThresholdedPolynomial
-from gsure_plugins.physics.tensors import Measurement, agree, fixed_probe, flatten, parts
 from gsure_plugins.plugins import Rule, registry
 
 
@@ -29,7 +29,7 @@ def thresholded(
         threshold: Relative to the largest singular value. ``None`` keeps the operator's own, or else means 0.05.
         img_size: One image's shape, needed where ``physics`` does not record it.
     """
-    if isinstance(physics, ThresholdedPhysics):
+    if is_thresholded(physics):
         if threshold is not None and threshold != physics.threshold:
             physics = copy.deepcopy(physics)
             physics.threshold = checked_threshold(threshold)
@@ -49,6 +49,23 @@ def thresholded(
     if batch == 1 and is_small(flatten(response).shape[1], math.prod(img_size)):
         return ThresholdedDense(physics, img_size, threshold)
     return ThresholdedPolynomial(physics, img_size, threshold, batch)
+
+
+def is_thresholded(physics: Physics) -> bool:
+    return isinstance(physics, ThresholdedPhysics)
+
+
+def image_size(y: Measurement, physics: Physics) -> tuple[int, ...]:
+    """The shape of one image, for a measurement that is checked to fit the operator."""
+    if getattr(physics, "is_local", False):
+        physics.check_measurement(y)
+        return physics.img_size
+    recorded = getattr(physics, "img_size", None)
+    with torch.no_grad():
+        x = physics.A_adjoint(y)
+        same = not isinstance(y, torch.Tensor) or physics.A(x).shape == y.shape
+    require(same, f"a measurement of shape {tuple(parts(y)[0].shape)} does not fit an operator on {recorded} images")
+    return tuple(x.shape[1:])
 
 
 def require_linear(physics: Physics) -> None:

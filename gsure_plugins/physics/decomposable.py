@@ -4,8 +4,8 @@ import torch
 from deepinv.physics import DecomposablePhysics
 from torch import Tensor
 
+from gsure_plugins.numerics.tensors import agree, fixed_probe
 from gsure_plugins.physics.base import WrappedPhysics, inverse_power, tensor_like
-from gsure_plugins.physics.tensors import agree, fixed_probe
 
 
 class ThresholdedDecomposable(WrappedPhysics):

@@ -6,8 +6,8 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from gsure_plugins.numerics.tensors import Measurement, flatten
 from gsure_plugins.physics.base import WrappedPhysics, inverse_power, tensor_like
-from gsure_plugins.physics.tensors import Measurement, flatten
 
 _MAX_RANK = 1024
 _MAX_COLUMNS = 4096

@@ -6,8 +6,8 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from gsure_plugins.numerics.tensors import Measurement, fixed_probe, per_sample
 from gsure_plugins.physics.base import WrappedPhysics, tensor_like
-from gsure_plugins.physics.tensors import Measurement, fixed_probe, per_sample
 
 _SMALLEST_THRESHOLD = 0.01
 _ACCURACY = 0.01
@@ -20,6 +20,7 @@ class ThresholdedPolynomial(WrappedPhysics):
     """
 
     largest: Tensor
+    inverts_quickly = False
 
     def __init__(self, physics: LinearPhysics, img_size: tuple[int, ...], threshold: float | None, batch: int) -> None:
         super().__init__(physics, img_size, threshold)
@@ -28,6 +29,7 @@ class ThresholdedPolynomial(WrappedPhysics):
 
     @torch.no_grad()
     def factorise(self) -> None:
+        # deepinv's power iteration gives one norm for a whole batch, and each sample needs its own.
         x = fixed_probe((self.batch, *self.img_size), tensor_like(self.wrapped))
         for _ in range(40):
             x = self.wrapped.A_adjoint_A(x)

@@ -17,19 +17,16 @@ from deepinv.utils import TensorList
 from torch import Tensor
 
 from gsure_plugins.errors import require
+from gsure_plugins.noise import Level, SensorNoise, noise_std, sensor_noise
+from gsure_plugins.numerics.tensors import Measurement, each, flatten, parts
 from gsure_plugins.physics.convert import batched_buffers, require_linear
-from gsure_plugins.physics.fourier import ThresholdedDownsampling
-from gsure_plugins.physics.noise import Level, SensorNoise, noise_std, sensor_noise
-from gsure_plugins.physics.tensors import Measurement, each, flatten, parts
 
 
 def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Iterator[tuple[Tensor, Physics]]:
-    """Each float32 measurement in the batch, with a private operator that has only its parameters and noise."""
+    """Each measurement in the batch, with a private float32 operator that has only its parameters and noise."""
     require_linear(physics)
     require(all(part.is_floating_point() for part in parts(y)), "the measurement must be a real, floating-point tensor")
     require(flatten(y).isfinite().all(), "the measurement contains NaN or infinity")
-    if isinstance(physics, ThresholdedDownsampling):
-        physics.check_measurement(y)
     batch = len(parts(y)[0])
     for index in range(batch):
         own = copy.deepcopy(physics)
@@ -38,8 +35,10 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
         for member in getattr(own, "physics_list", []):
             member.to(parts(y)[0].device)
         _narrow(own, index, batch)
-        sample = each(lambda part, index=index: part[index : index + 1].detach().float().clone(), y)
+        sample = each(lambda part, index=index: part[index : index + 1].detach().clone(), y)
+        sample = each(lambda part: part.to(torch.promote_types(part.dtype, torch.float32)), sample)
         if isinstance(sample, TensorList):
+            sample = each(Tensor.float, sample)
             own = _Concatenated(own, sample, None if sigma is None else own.noise_model.sigma)
             sample = flatten(sample) * own.weights
         elif isinstance(own.noise_model, GaussianNoise | PoissonNoise | PoissonGaussianNoise):

@@ -6,22 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gsure_plugins.physics.colour import dct_basis
+from gsure_plugins.numerics.colour import dct_basis
 
 _LUMA = (0.299, 0.587, 0.114)
 _LOW_FREQUENCIES = [(0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (1, 2), (2, 1)]
 _SAMPLE = 768
 
 
-def jpeg_noise(image: np.ndarray) -> float:
-    """The white noise that JPEG's rounding of low frequencies amounts to in a 0–1 image, or 0 if there is none."""
-    height, width, channels = np.atleast_3d(image).shape
-    if channels not in (1, 3) or min(height, width) < 32 or image.min() < 0 or image.max() > 1:
+def jpeg_noise(image: Tensor) -> float:
+    """The white noise that JPEG's rounding of low frequencies amounts to in a ``(C, H, W)`` 0–1 image; 0 for none."""
+    channels, (height, width) = len(image), image.shape[-2:]
+    if image.ndim != 3 or channels not in (1, 3) or min(height, width) < 32 or image.min() < 0 or image.max() > 1:
         return 0.0
     top, left = (max(n - _SAMPLE, 0) // 16 * 8 for n in (height, width))
-    window = torch.tensor(np.atleast_3d(image)[top : top + _SAMPLE, left : left + _SAMPLE] * 255).float().movedim(2, 0)
-    if (window == window[:1]).all():
-        window = window[:1]
+    window = image[:, top : top + _SAMPLE, left : left + _SAMPLE].float().cpu() * 255
     luma = window[0] if len(window) == 1 else torch.tensordot(torch.tensor(_LUMA), window, 1)
     # The block grid starts at a corner, which rotation moves.
     step = max(_step(luma[row:, column:]) for row, column in itertools.product({0, height % 8}, {0, width % 8}))

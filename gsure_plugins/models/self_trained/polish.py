@@ -4,14 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gsure_plugins.numerics.colour import from_opponent, to_opponent
 from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
-from gsure_plugins.physics.colour import from_opponent, to_opponent
-from gsure_plugins.physics.margin import Margin
+from gsure_plugins.problem.samples import Reviser
 
 _PATCH = 6
 _GROUP, _REACH = 28, 14  # patches in a group, and how many pixels away they may lie
 _STRENGTH, _STRENGTH_EXPONENT = 0.11, 0.2  # the filter's noise level is a σ^b
 _PRIOR_WEIGHT, _RIDGE, _RELAXATION, _BLEND = 0.9, 0.85, 1.4, 0.68
+_NOISE_FLATNESS = 0.6
 _CHUNK = 2**18  # patch entries at a time, to stay in cache
 
 
@@ -20,26 +21,28 @@ def polish(
     estimate: Tensor,
     y: Tensor,
     physics: ThresholdedPhysics,
-    sigma: float,
+    typical: SensorNoise,
     iterations: int,
-    margin: Margin | None = None,
+    reviser: Reviser | None = None,
 ) -> Tensor:
     """Alternate data steps with a `GroupFilter` whose pilot is the estimate.
 
-    A network and a non-local filter make different errors, so the result is a blend of the two. The ``margin`` of
-    ``y`` is a guess, so each step revises it.
+    A network and a non-local filter make different errors, so the result is a blend of the two. ``typical`` is the
+    stationary average of the operator's noise. Each step has the ``reviser`` guess the unknown samples again.
     """
-    strength, noise = _STRENGTH * sigma**_STRENGTH_EXPONENT, physics.noise_model
+    noise, strength = physics.noise_model, _STRENGTH * float(typical.sigma.square().mean()) ** (_STRENGTH_EXPONENT / 2)
     variance = torch.full_like(estimate[:, :1], strength**2)
-    if isinstance(noise, SensorNoise) and noise.signal_dependent:
-        variance *= (noise.std(estimate) / sigma).square().mean(1)
+    if noise.signal_dependent:
+        variance *= (noise.std(estimate) / typical.std(estimate)).square().mean(1)
     denoise = GroupFilter(estimate, _RIDGE * variance)
+    # One set of weights filters all of a patch's frequencies, so it meets correlated noise at nearly its peak.
+    invert = physics.damped_inverse([strength**2 / _PRIOR_WEIGHT], typical.flattened(_NOISE_FLATNESS))
     x, dual = estimate, torch.zeros_like(estimate)
     for _ in range(iterations):
         start = x - dual
-        if margin is not None:
-            y = margin.revise(y, physics.A(start))
-        dual += x.lerp(physics.prox_l2(start, y, strength**2 / (_PRIOR_WEIGHT * sigma**2)), _RELAXATION)
+        expected = physics.A(start)
+        y = y if reviser is None else reviser.fill(y, expected)
+        dual += x.lerp(start + invert(y - expected)[:, 0], _RELAXATION)
         x = denoise(dual)
         dual -= x
     return x.lerp_(estimate, 1 - _BLEND)

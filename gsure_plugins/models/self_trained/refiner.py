@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gsure_plugins.physics import SensorNoise, ThresholdedDownsampling, ThresholdedPhysics
-from gsure_plugins.physics.colour import from_opponent, to_opponent
-from gsure_plugins.physics.wiener import Bank, inverse_bank, wiener_bank
+from gsure_plugins.numerics.colour import from_opponent, to_opponent
+from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
+from gsure_plugins.physics.base import Bank
 
 VARIANCES = (0.0005, 0.005, 0.05)  # the prior's v for each Wiener estimate
 _LEVEL_FLOOR = 0.1
@@ -24,23 +24,25 @@ class WienerRefiner(nn.Module):
 
     Args:
         networks: Each maps `feature_count` channels to the image's.
-        sigma: The noise's typical standard deviation.
+        noise: The noise's model.
+        typical: Its stationary average.
         physics: Decides which flips leave the artefacts looking the same.
     """
 
     def __init__(
-        self, networks: Sequence[nn.Module], sigma: float, noise: SensorNoise, physics: ThresholdedPhysics
+        self, networks: Sequence[nn.Module], noise: SensorNoise, typical: SensorNoise, physics: ThresholdedPhysics
     ) -> None:
         super().__init__()
-        self.networks, self.sigma, self.noise = nn.ModuleList(networks), sigma, noise
-        symmetries = [(*flip, negated) for flip in _flips(physics) for negated in (False, True)]
+        self.networks, self.noise, self.typical = nn.ModuleList(networks), noise, typical
+        self.sigma, self.uneven = float(typical.sigma.square().mean().sqrt()), is_uneven(noise)
+        symmetries = [(*flip, negated) for flip in physics.flips() for negated in (False, True)]
         self.symmetries = torch.tensor(symmetries, dtype=torch.bool, device=noise.sigma.device)
         self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
         self.error_gains = torch.tensor(_ERROR_GAINS, device=noise.sigma.device)[:, None, None, None]
 
     @staticmethod
     def feature_count(stage: int, channels: int, noise: SensorNoise) -> int:
-        return channels * ((2 + len(_ERROR_VARIANCES) if stage else len(VARIANCES)) + noise.signal_dependent)
+        return channels * ((2 + len(_ERROR_VARIANCES) if stage else len(VARIANCES)) + is_uneven(noise))
 
     def stop_negating(self) -> None:
         """Let the networks learn the image's own colours and polarity. A step must be captured again afterwards."""
@@ -59,14 +61,14 @@ class WienerRefiner(nn.Module):
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, symmetries: Tensor) -> Tensor:
         if physics not in self.banks:
             self.banks[physics] = (
-                wiener_bank(physics, [self.sigma**2 / variance for variance in VARIANCES], y),
-                inverse_bank(physics, [self.sigma**2 / variance for variance in _ERROR_VARIANCES]),
+                physics.wiener(VARIANCES, self.typical, y),
+                physics.damped_inverse(_ERROR_VARIANCES, self.typical),
             )
         smooth, inverses = self.banks[physics]
         estimates = smooth(y)
         middle = estimates[:, 1]
         # In units of the local noise level, dark and bright parts look alike to the network.
-        level = self.noise.std(middle) / self.sigma + _LEVEL_FLOOR if self.noise.signal_dependent else None
+        level = self.noise.std(middle) / self.sigma + _LEVEL_FLOOR if self.uneven else None
         first, total = _features(middle, level, estimates.diff(dim=1) * _DIFFERENCE_GAIN), torch.zeros_like(middle)
         for symmetry in symmetries:
             change = _correction(self.networks[0], first, level, symmetry)
@@ -77,6 +79,11 @@ class WienerRefiner(nn.Module):
                 change = change + _correction(network, features, level, symmetry) / 2
             total = total + change
         return middle + total / len(symmetries)
+
+
+def is_uneven(noise: SensorNoise) -> bool:
+    """Whether the level differs from place to place or between channels, so that the networks must be told it."""
+    return noise.signal_dependent or bool(noise.sigma.max() > 1.5 * noise.sigma.min())
 
 
 def _features(x: Tensor, level: Tensor | None, *details: Tensor) -> Tensor:
@@ -109,12 +116,3 @@ def _flipped(x: Tensor, symmetry: Tensor) -> Tensor:
         return x.flip([axis for axis, chosen in zip((2, 3), symmetry.tolist(), strict=False) if chosen])
     x = torch.where(symmetry[0], x.flip(2), x)
     return torch.where(symmetry[1], x.flip(3), x)
-
-
-def _flips(physics: ThresholdedPhysics) -> list[tuple[int, int]]:
-    if not isinstance(physics, ThresholdedDownsampling):
-        return [(0, 0)]
-    power = physics.power
-    if (power - power.flip(2).roll(1, 2)).norm() > 0.05 * power.norm():  # such as a diagonal motion
-        return [(0, 0), (1, 1)]
-    return [(0, 0), (1, 1), (0, 1), (1, 0)]

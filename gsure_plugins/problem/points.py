@@ -1,27 +1,39 @@
 """Stars, beads and hot pixels. They are too rare and too bright for a network to learn, and would ring."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gsure_plugins.physics.borders import kernel_extent
-from gsure_plugins.physics.fourier import ThresholdedDownsampling
-from gsure_plugins.physics.noise import noise_std
-from gsure_plugins.physics.windows import local_max
+from gsure_plugins.noise import SensorNoise
+from gsure_plugins.numerics.windows import local_max
+from gsure_plugins.physics import ThresholdedDownsampling
+from gsure_plugins.problem.problem import AT_LEAST, EXACT, Problem, Undo
 
 _BRIGHT = 20  # times the noise, and times the spread of the bulk of the image
 _ITERATIONS = 40
 
 
-def split_points(y: Tensor, physics: ThresholdedDownsampling) -> tuple[Tensor, Tensor | None]:
+def split_points(problem: Problem) -> tuple[Problem, Undo] | None:
+    """Take any bright point sources out of one 2-D measurement. Undoing it puts them into the solution."""
+    if problem.y.ndim != 4 or len(problem.y) > 1:
+        return None
+    y, points = _split(problem.y, problem.physics, problem.noise)
+    if points is None:
+        return None
+    # What is left of a saturated source bounds nothing.
+    states = problem.states.where(problem.states != AT_LEAST, EXACT)
+    return replace(problem, y=y, states=states), lambda x: x.add_(points)
+
+
+def _split(y: Tensor, physics: ThresholdedDownsampling, noise: SensorNoise) -> tuple[Tensor, Tensor | None]:
     """The measurement without its bright point sources, and their Richardson-Lucy image if it has any."""
     sample = y[0].flatten(1)[:, :: y[0, 0].numel() // 50_000 + 1]
     median, quartile = sample.quantile(y.new_tensor([0.5, 0.75]), 1)[..., None, None]
-    noise = noise_std(median[None], physics)
-    least = _BRIGHT * torch.maximum(noise, quartile - median)
-    radius = max(kernel_extent(physics.filter)) // physics.factor // 2 + 1
+    least = _BRIGHT * torch.maximum(noise.std(median[None]), quartile - median)
+    radius = max(physics.extent) // physics.factor // 2 + 1
     if (y.amax((2, 3), keepdim=True) - median <= least).all() or 4 * radius >= min(y.shape[2:]) or not least.all():
         return y, None
     background = local_max(-local_max(-y, 2 * radius), 2 * radius)

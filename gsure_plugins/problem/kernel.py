@@ -1,6 +1,8 @@
 """Recognise a kernel whose width is not that of the blur in the image. Inverting it makes the image ring."""
 
+import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,11 +10,10 @@ from scipy.fft import fftfreq, rfft2, rfftfreq
 from scipy.optimize import minimize
 from torch import Tensor
 
-from gsure_plugins.physics.borders import kernel_extent
-from gsure_plugins.physics.clipping import clip_levels
-from gsure_plugins.physics.fourier import ThresholdedDownsampling
-from gsure_plugins.physics.jpeg import has_blocks
+from gsure_plugins.noise.jpeg import has_blocks
+from gsure_plugins.physics import ThresholdedDownsampling
 from gsure_plugins.physics.kernels import resized
+from gsure_plugins.problem.problem import AT_LEAST, Problem
 
 _NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
 _WIDER = np.arange(1.025, 1.31, 0.025)
@@ -22,18 +23,28 @@ _EVIDENCE = 0.008
 _MAX_WINDOWS = 8
 
 
-def fitting_width(y: Tensor, physics: ThresholdedDownsampling) -> float:
+def fit_kernel(problem: Problem, sides: Tensor) -> tuple[Problem, float]:
+    """One 2-D image's problem with its kernel at the width that fits, and the ratio of that to the given width."""
+    width = _fitting_width(problem.y, sides, problem.physics)
+    if width == 1:
+        return problem, width
+    physics = copy.deepcopy(problem.physics)
+    physics.update(filter=resized(physics.filter[0].cpu().numpy(), width))
+    return replace(problem, physics=physics), width
+
+
+def _fitting_width(y: Tensor, sides: Tensor, physics: ThresholdedDownsampling) -> float:
     """The ratio to stretch a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
 
     Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. A smooth scene
     would pass for a wider blur, so a kernel is widened only if its spectrum has zeros, which no scene imitates.
     """
-    extent = max(kernel_extent(physics.filter))
+    extent = max(physics.extent)
     side = min(max(128, 8 * extent), 512, *y.shape[2:])
     if physics.factor > 1 or extent < 3 or side < max(32, 2 * extent):
         return 1.0
     rows, columns, grey = fftfreq(side)[:, None], rfftfreq(side), y[0].mean(0).cpu().numpy()
-    saturated = (y[0] >= clip_levels(y)[1]).any(0).cpu().numpy()
+    saturated = (sides[0] == AT_LEAST).any(0).cpu().numpy()
     used = np.minimum(abs(rows), columns) > 1.5 / side  # frames and stripes gather on the axes
     power, log_radius = _periodogram(grey, saturated, side)[used], np.log(np.hypot(rows, columns)[used] / 0.1)
     if not power.all() or has_blocks(grey):  # compression reshapes the spectrum

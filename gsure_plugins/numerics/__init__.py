@@ -1,0 +1,1 @@
+"""Tensor mathematics that knows nothing of operators or noise."""

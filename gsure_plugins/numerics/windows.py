@@ -1,0 +1,36 @@
+"""Windows of an image, and sliding maxima."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gsure_plugins.numerics.grids import spatial_axes
+
+
+def window_index(corners: Tensor, size: Sequence[int], grid: Sequence[int]) -> Tensor:
+    """Where each window's samples lie in a flattened periodic grid, as ``(windows, *size)``."""
+    index = corners.new_zeros(len(corners))
+    for axis, (side, length) in enumerate(zip(size, grid, strict=True)):
+        positions = (corners[:, axis, None] + torch.arange(side, device=corners.device)) % length
+        index = index[..., None] * length + positions.view(-1, *[1] * axis, side)
+    return index
+
+
+def cut(image: Tensor, corners: Tensor, size: Sequence[int]) -> Tensor:
+    """Windows of periodic images as one batch, window by window. ``corners`` holds the first sample of each."""
+    index = window_index(corners, size, image.shape[2:])
+    return image.flatten(2).index_select(2, index.flatten()).unflatten(2, index.shape).movedim(2, 0).flatten(0, 1)
+
+
+def local_max(image: Tensor, radius: int) -> Tensor:
+    """The largest value within ``radius`` along each axis, which for a mask is its dilation. Borders do not wrap."""
+    for axis in spatial_axes(image):
+        covered = 0
+        while (step := min(covered + 1, radius - covered, image.shape[axis] - 1 - covered)) > 0:
+            previous, image, length = image, image.clone(), image.shape[axis] - step
+            for start in (0, step):
+                part = image.narrow(axis, start, length)
+                torch.maximum(part, previous.narrow(axis, step - start, length), out=part)
+            covered += step
+    return image

@@ -1,0 +1,97 @@
+"""Samples that are only bounded or unknown: finding them, and the one mechanism that revises them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gsure_plugins.numerics.tensors import per_sample
+from gsure_plugins.numerics.windows import local_max
+from gsure_plugins.problem.interpolation import Interpolator
+from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, UNKNOWN, Problem, Undo
+
+_PLATEAU_RADIUS = 4
+_ROUGHNESS = 0.02  # of what an estimate leaves unexplained
+_PILOT_VARIANCE = 0.08  # v of the prior v / Laplacian, as a share of the measurement's variance
+
+
+def mark_clipped(problem: Problem, sides: Tensor) -> tuple[Problem, Undo]:
+    """Take the samples that `clipped_sides` found as bounds.
+
+    Wide plateaus, such as a black frame, hold no noise to clip. They are taken at face value, and come back flat.
+    """
+    y, physics, states, plateaus = problem.y, problem.physics, problem.states.clone(), []
+    reach = _PLATEAU_RADIUS * math.ceil((max(physics.extent) // physics.factor + 4) / (2 * _PLATEAU_RADIUS + 1))
+    for side in (AT_MOST, AT_LEAST):
+        if not (clipped := sides == side).any():
+            continue
+        # Under shot noise, a pile-up at the bottom is samples that caught no photon.
+        if side == AT_LEAST or not problem.noise.gain.any():
+            states.masked_fill_(clipped & ~local_max(~local_max(~clipped, _PLATEAU_RADIUS), _PLATEAU_RADIUS), side)
+        if (flat := ~local_max(~clipped, reach)).any():
+            level = per_sample((side * y).flatten(1).amax(1) * side, y)
+            plateaus.append((flat, level / physics.flat_response(y)))
+
+    def undo(x: Tensor) -> Tensor:
+        for flat, level in plateaus:
+            x = torch.where(F.interpolate(flat.byte(), x.shape[2:]).bool() & level.isfinite(), level, x)
+        return x
+
+    return replace(problem, states=states), undo
+
+
+class Reviser:
+    """Replaces each sample that is not exact by its expected reading, given a noise-free measurement ``expected``."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.bounded = (problem.states.abs() == 1).nonzero(as_tuple=True)
+
+    @cached_property
+    def interpolate(self) -> Interpolator | None:
+        return Interpolator(self.problem, _ROUGHNESS) if (self.problem.states == UNKNOWN).any() else None
+
+    def __call__(self, expected: Tensor) -> Tensor:
+        return self.fill(self.declip(expected), expected)
+
+    def declip(self, expected: Tensor) -> Tensor:
+        """The measurement with each bounded sample at its mean beyond the bound."""
+        y, where = self.problem.y, self.bounded
+        if not len(where[0]):
+            return y
+        side, mean, spread = self.problem.states[where], expected[where], self.problem.noise.std(expected)[where]
+        spread = spread.clamp_min(1e-12)
+        beyond = side * (mean - y[where]) / spread
+        mills_ratio = math.sqrt(2 / math.pi) / torch.special.erfcx(-beyond / math.sqrt(2))
+        return y.index_put(where, mean + side * spread * mills_ratio)
+
+    def fill(self, y: Tensor, expected: Tensor) -> Tensor:
+        """``y`` with its unknown samples at ``expected``, plus what the known ones around them leave unexplained."""
+        return y if self.interpolate is None else expected + self.interpolate(y - expected)
+
+    def missing_noise(self) -> Tensor:
+        """Fresh noise for the unknown samples, which `fill` leaves with none, and zero elsewhere."""
+        return self.problem.noise.draw(self.problem.y) * (self.problem.states == UNKNOWN)
+
+
+def pilot_filter(problem: Problem) -> Callable[[Tensor], Tensor]:
+    """A Wiener filter that suits the problem in any units."""
+    y = problem.y
+    variance = float(y.var()) + 1e-20
+    noise = problem.noise.averaged(y).rescaled(0.0, 1.0, 1e-3 * variance**0.5)
+    bank = problem.physics.wiener([_PILOT_VARIANCE * variance], noise, y)
+    return lambda measurement: bank(measurement)[:, 0]
+
+
+def settled(problem: Problem) -> Tensor:
+    """The measurement for a method that takes every sample as exact: bounds are revised from a Wiener estimate."""
+    y = problem.y
+    if (problem.states.abs() == 1).any():
+        reviser, pilot = Reviser(problem), pilot_filter(problem)
+        for _ in range(3):
+            y = reviser.declip(problem.physics.A(pilot(y)))
+    return y
