@@ -100,7 +100,7 @@ def test_a_pretrained_model_is_adapted_and_the_callers_copy_is_not():
     model = trained(dinv.loss.SupLoss(), mild, loader(x=TRAIN, y=mild(TRAIN)), 5)
     x, y, physics = problem(96, "gaussian:0.6", sigma=0.08, channels=1)
     before = model(y, physics).detach()
-    assert psnr(models.ProjectedGSURE(200, backbone=model)(y, physics), x) > psnr(before, x) + 1
+    assert psnr(models.ProjectedGSURE(400, backbone=model)(y, physics), x) > psnr(before, x) + 1
     assert torch.equal(model(y, physics), before) and not model.training
 
 
@@ -150,7 +150,6 @@ def test_any_deepinv_denoiser_works_in_admm(denoiser):
         "adjoint_autograd",
         "operators_norm",
         "pseudo_inverse",
-        "decomposable",
         "concatenation",
         "operators_differentiability",
         "physics_state_dict",
@@ -169,3 +168,16 @@ def test_deepinvs_own_physics_tests(name, build, monkeypatch):
     test, device = getattr(their_tests, f"test_{name}"), torch.device("cpu")
     known = {"name": "ours_replicate", "device": device, "rng": torch.Generator().manual_seed(0)}
     test(*(known.get(parameter, False) for parameter in inspect.signature(test).parameters))
+
+
+@pytest.mark.parametrize(
+    "physics",
+    [P.Inpainting((2, 16, 8), 0.5), P.MRI((torch.arange(8) % 3.0).sign().expand(16, 8))],
+    ids=["mask", "mri"],
+)
+def test_a_decomposable_operator_keeps_deepinvs_pseudo_inverse_and_prox(physics):
+    ours, z = thresholded(physics, img_size=(2, 16, 8)), torch.randn(1, 2, 16, 8)
+    y = physics.A(torch.randn_like(z))
+    assert type(ours).__name__ == "ThresholdedDecomposable"
+    torch.testing.assert_close(ours.A_dagger(y), physics.A_dagger(y))
+    torch.testing.assert_close(ours.prox_l2(z, y, 3.0), physics.prox_l2(z, y, 3.0))

@@ -1,6 +1,7 @@
 """`restore` on arrays as users bring them."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -118,7 +119,8 @@ def test_a_seed_fixes_the_result_and_others_agree_with_it():
 def test_twice_the_true_sigma_is_not_reported_as_success(sigma):
     with pytest.warns(RestorationWarning, match="too high") as caught:
         result = restored(blurred(photo(64), sigma=sigma), sigma=2 * sigma)
-    assert not result.risk < 0 and result.warnings == [str(warning.message) for warning in caught]
+    assert float(re.search(r"it is (\S+) times", result.warnings[0])[1]) == pytest.approx(2, abs=0.2)
+    assert result.warnings == [str(warning.message) for warning in caught]
 
 
 def test_a_negative_risk_is_withheld():

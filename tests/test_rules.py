@@ -7,9 +7,9 @@ from helpers import ASYMMETRIC, matrix
 
 from gsure_plugins import plugins
 from gsure_plugins.errors import InputError, RestorationWarning
+from gsure_plugins.numerics.tensors import flatten
 from gsure_plugins.physics import ThresholdedBlur, thresholded
 from gsure_plugins.physics.polynomial import ThresholdedPolynomial
-from gsure_plugins.physics.tensors import flatten
 from gsure_plugins.testing import check_operator
 
 KERNEL = torch.tensor(ASYMMETRIC, dtype=torch.float32)[None, None]
