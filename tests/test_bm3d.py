@@ -1,3 +1,4 @@
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -39,3 +40,11 @@ def test_flat_grey_tiny_and_noise_free_images_stay_finite(use_package):
     denoised = denoiser(grey.repeat(2, 1, 1, 1), torch.tensor([0.0, 0.2]))
     assert torch.equal(denoised[:1], grey) and denoised[1].std() < grey.std()
     torch.testing.assert_close(denoised[1, 0], denoised[1, 2])
+
+
+def test_a_package_whose_library_does_not_load_is_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "bm3d.py").write_text("raise OSError('libbm4d.so: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "bm3d", raising=False)
+    y = torch.rand(1, 1, 16, 16)
+    assert torch.equal(ColorBM3D()(y, 0.1), ColorBM3D(False)(y, 0.1))

@@ -19,7 +19,7 @@ class ColorBM3D(Denoiser):
 
     Args:
         use_package: Whether to call the ``bm3d`` package, which is licensed for non-commercial use only. ``None``
-            does so on a CPU when it is installed, and uses deepinv's torch BM3D otherwise.
+            does so on a CPU where it is installed and loads, and uses deepinv's torch BM3D otherwise.
     """
 
     def __init__(self, use_package: bool | None = None) -> None:
@@ -31,9 +31,19 @@ class ColorBM3D(Denoiser):
         levels = torch.as_tensor(checked_sigma(sigma)).flatten().expand(len(x)).tolist()
         use_package = self.use_package
         if use_package is None:
-            use_package = x.device.type == "cpu" and find_spec("bm3d") is not None
+            use_package = x.device.type == "cpu" and _package_loads()
         engine = BM3D(use_legacy=use_package, device=x.device)
         return torch.cat([_denoise(engine, image[None], level) for image, level in zip(x, levels, strict=True)])
+
+
+def _package_loads() -> bool:
+    if find_spec("bm3d") is None:
+        return False
+    try:
+        import bm3d  # noqa: F401
+    except OSError:  # it installs anywhere, but its library for Linux is x86 only
+        return False
+    return True
 
 
 def _denoise(engine: BM3D, x: Tensor, sigma: float) -> Tensor:
