@@ -2,13 +2,17 @@
 
 import ast
 import json
+import logging
 import math
 import os
+import re
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,6 +46,17 @@ Loss = Annotated[str | None, Option(metavar="NAME", help="A registered loss, for
 MethodOptions = Annotated[list[str] | None, Option("--option", metavar="KEY=VALUE", help="For the method; repeatable.")]
 OperatorOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the operator; repeatable.")]
 DenoiserOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the denoiser; repeatable.")]
+Axes = Annotated[
+    str | None,
+    Option(metavar="LETTERS", help="For unlabelled arrays: Y rows, X columns, C channels, others pages, as in ZYX."),
+]
+DataType = Annotated[
+    str | None,
+    Option(
+        metavar="TYPE", help="The output's type, such as uint16 or float32. By default, the input's if it suffices."
+    ),
+]
+_DTYPES = ("uint8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 _SIGMA = "The noise's standard deviation: a fraction of the file's range, such as 25/255, or in a float file's units."
 
 
@@ -57,7 +72,7 @@ def _root(
 @app.command()
 def restore(
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="PNG, TIFF, JPEG or NPY files, or folders of them.")
+        list[Path], Argument(metavar="INPUT...", help="PNG, JPEG, TIFF, FITS or NPY files, or folders of them.")
     ],
     output: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file, or a folder for several inputs.")],
     kernel: Kernel = None,
@@ -71,6 +86,11 @@ def restore(
     report: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result and its checks.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
     overwrite: Overwrite = False,
+    dtype: DataType = None,
+    axes: Axes = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="The most pages to restore at once. By default, one for each core.")
+    ] = None,
     option: MethodOptions = None,
     operator: Operator = None,
     operator_option: OperatorOptions = None,
@@ -94,19 +114,19 @@ def restore(
         "denoiser": denoiser,
         "denoiser_options": _keywords(denoiser_option),
         "loss": loss,
+        **_layout(dtype, axes),
     }
+    require(workers is None or workers > 0, f"--workers must be at least 1, not {workers}")
     for kind, name in (("method", method), ("operator", operator), ("denoiser", denoiser), ("loss", loss)):
         if name is not None:
             registry.find(kind, name)
     require(any(path.exists() for path in inputs), f"{inputs[0]}: no such file")
     from gsure_plugins import jobs
 
-    batch = jobs.Batch(jobs.plan(inputs, output, report, kernel), settings, overwrite)
-    failures = 0
+    batch = jobs.Batch(jobs.plan(inputs, output, report, kernel), settings, overwrite, workers)
     with _progress_bar() as watch:
-        for record in batch.run(lambda job: watch(job.source.name)):
-            failures += record["status"] == "failed"
-            _report(record, as_json)
+        observer = watch(f"{len(batch.jobs)} files" if len(batch.jobs) > 1 else batch.jobs[0].source.name)
+        failures = batch.run(lambda record: _report(record, as_json), observer)
     if failures:
         raise typer.Exit(2 if failures == len(batch.jobs) else 1)
 
@@ -120,15 +140,20 @@ def degrade(
     sigma: Annotated[str, Option(metavar="S", help=_SIGMA)] = "0",
     seed: Seed = 0,
     overwrite: Overwrite = False,
+    dtype: DataType = None,
+    axes: Axes = None,
     operator: Operator = None,
     operator_option: OperatorOptions = None,
 ) -> None:
     """Blur, reduce and add noise to an image file, as `restore` assumes."""
-    settings = {"sigma": _level(sigma), "operator": operator, "operator_options": _keywords(operator_option)}
+    settings = {"kernel": kernel, "scale": scale, "sigma": _level(sigma), "seed": seed, **_layout(dtype, axes)}
+    settings |= {"operator": operator, "operator_options": _keywords(operator_option)}
     require(source.is_file(), f"{source}: no such file")
     from gsure_plugins import jobs
 
-    jobs.degrade_file(source, output, overwrite, kernel=kernel, scale=scale, seed=seed, **settings)
+    jobs.use_threads()
+    for note in jobs.degrade_file(source, output, overwrite, **settings):
+        _say(f"warning: {source}: {note}")
 
 
 @app.command("plugins")
@@ -180,7 +205,9 @@ def benchmark(
     """Score methods against ground truth on the papers' scenarios. --preset, --method, --set and --image repeat."""
     require(data.is_dir(), f"{data}: no such folder")
     from gsure_plugins import benchmark as bench
+    from gsure_plugins import jobs
 
+    jobs.use_threads()
     scenarios = bench.select(preset or [], kernel, scale, _level(sigma), operator, _keywords(operator_option))
     cases = bench.find_cases(data, dataset or [], scenarios, image or [], crop)
     shared = {"options": _keywords(option), "denoiser": denoiser, "denoiser_options": _keywords(denoiser_option)}
@@ -197,6 +224,11 @@ def benchmark(
 def main() -> None:
     # Unwinding, as after Ctrl-C, removes any partial file.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    # NumPy's own threads would compete with torch's, and with the workers.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised, or noted in the result
+    if isinstance(sys.stdout, TextIOWrapper):  # a Windows pipe's encoding has no σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gsure")
     except (GsureError, OSError) as error:
@@ -215,6 +247,17 @@ def _level(text: str | None) -> float | None:
         raise InputError(f"sigma must be a number such as 0.02 or 25/255, not {text!r}") from None
     require(level >= 0, f"sigma must not be negative, and is {text}")
     return level
+
+
+def _layout(dtype: str | None, axes: str | None) -> dict[str, Any]:
+    require(dtype is None or dtype in _DTYPES, f"unknown --dtype {dtype!r}; choose from {', '.join(_DTYPES)}")
+    if axes is not None:
+        axes = axes.upper()
+        require(
+            re.fullmatch("[A-Z]+", axes) and len(set(axes)) == len(axes) and {"Y", "X"} <= set(axes),
+            f"--axes needs Y, X, and another letter for each further axis, as in ZYX or YXC, not {axes!r}",
+        )
+    return {"dtype": dtype, "axes": axes}
 
 
 def _keywords(pairs: list[str] | None) -> dict[str, Any]:
@@ -260,11 +303,20 @@ def _progress_bar() -> Iterator[Callable[[str], Callable[[Any], None]]]:
     label = progress.TextColumn("{task.description}", markup=False)
     columns = (label, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
     hidden = not console.is_terminal or os.environ.get("RANK", "0") != "0"
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None)
+    # It is drawn without a thread of its own, whose locks a forked worker would inherit.
+    with progress.Progress(
+        *columns, console=console, transient=True, disable=hidden, redirect_stdout=False, auto_refresh=False
+    ) as bar:
+        task, drawn = bar.add_task("", total=None), 0.0
+
+        def observer(state: Any) -> None:
+            nonlocal drawn
+            if time.monotonic() - drawn > 0.1:
+                bar.update(task, completed=state.step, total=state.steps, refresh=True)
+                drawn = time.monotonic()
 
         def watch(name: str) -> Callable[[Any], None]:
             bar.reset(task, description=_one_line(name))
-            return lambda state: bar.update(task, completed=state.step, total=state.steps)
+            return observer
 
         yield watch

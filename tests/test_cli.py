@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from helpers import photo, psnr
 from PIL import Image
 
@@ -50,6 +52,9 @@ def test_degrade_then_restore(gsure, channels):
         (["in.png", "--sigma", "25"], "25/255"),
         (["in.png", "--method", "magic"], "unknown method"),
         (["in.png", "--scale", "0"], "scale"),
+        (["in.png", "--dtype", "float"], "unknown --dtype"),
+        (["in.png", "--axes", "ZYY"], "--axes needs"),
+        (["nan.npy", "-o", "out.npy", "--axes", "ZYX", "--workers", "0"], "--workers"),
         (["in.png", "--option", "steps=many"], "steps must be int"),
         (["in.png", "--option", "steps=2.5"], "steps must be int"),
         (["in.png", "--denoiser", "tv"], "takes no denoiser"),
@@ -117,16 +122,17 @@ def test_a_files_name_stays_text(gsure):
     assert status == 0 and "[red]$x$" in errors and "\x1b" not in errors and Path("out", name).exists()
 
 
-def test_two_processes_under_torchrun_write_what_one_does(gsure):
-    for name, size in (("a", 32), ("b", 24), ("c", 40)):
-        save(f"in/{name}.png", size)
+def test_two_processes_under_torchrun_write_what_one_does_and_go_on_past_a_bad_file(gsure):
+    save("in/a.png")
+    Path("in/b.png").write_text("not an image")  # all that the second process has to do
+    tifffile.imwrite("in/c.tif", np.stack([photo(24, channels=1)[..., 0] * (1 - n / 20) for n in range(12)]))
     arguments = ["restore", "in", "--kernel", "gaussian:1", "--device", "cpu", "--json", *BRIEF]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     shared = subprocess.run(
         [*launcher, "--nproc-per-node", "2", "-m", "gsure_plugins", *arguments, "-o", "two"], capture_output=True
     )
-    assert shared.returncode == 0, shared.stderr
-    assert shared.stdout.count(b'"restored"') == 3 and gsure(*arguments, "-o", "one")[0] == 0
+    assert shared.returncode == 1 and shared.stdout.count(b'"restored"') == 2, shared.stderr
+    assert shared.stdout.count(b'"failed"') == 1 and gsure(*arguments, "-o", "one")[0] == 1
     assert all(Path("two", path.name).read_bytes() == path.read_bytes() for path in Path("one").iterdir())
 
 
@@ -134,3 +140,20 @@ def test_two_processes_under_torchrun_write_what_one_does(gsure):
 def test_help_and_the_listing_never_import_torch(arguments):
     run = subprocess.run([sys.executable, "-X", "importtime", "-m", "gsure_plugins", *arguments], capture_output=True)
     assert run.returncode == 0 and b"typer" in run.stderr and b"torch" not in run.stderr and b"numpy" not in run.stderr
+
+
+@pytest.mark.parametrize("scale", [0, -1])
+def test_degrade_refuses_a_scale_in_one_line(gsure, scale):
+    save("in.png")
+    assert gsure("degrade", "in.png", "-o", "out.png", "--scale", scale) == (
+        2,
+        "",
+        f"error: scale must be 1, 2 … 16, not {scale}\n",
+    )
+
+
+def test_a_table_is_printed_in_an_encoding_that_lacks_its_letters(gsure, monkeypatch):
+    save("data/σ.png", 48)
+    monkeypatch.setattr("sys.stdout", stdout := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert gsure("benchmark", "--data", "data", "--kernel", "box:3", "--sigma", "0.01", "--method", "bicubic")[0] == 0
+    assert b"bicubic" in stdout.buffer.getvalue()

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.io import loadmat
 
 from gsure_plugins.errors import InputError, require
-from gsure_plugins.io.files import IMAGE_SUFFIXES, read_picture
+from gsure_plugins.io import matlab
+from gsure_plugins.io.files import IMAGE_SUFFIXES, read_picture, suffix_of
+from gsure_plugins.io.picture import Stack
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mat", ".csv", ".tsv", ".txt", ".dat")
 _COMMENT = re.compile(r"\s*#(?![A-Z0/#!?]+[,;\t])")  # but not a spreadsheet's #DIV/0! in the first cell
@@ -17,22 +18,53 @@ _COMMENT = re.compile(r"\s*#(?![A-Z0/#!?]+[,;\t])")  # but not a spreadsheet's #
 
 def resolve_kernel(kernel: str | Path | ArrayLike | None) -> str | ArrayLike | None:
     """Read a kernel that names a file; pass a spec or an array through."""
-    if isinstance(kernel, Path) or (isinstance(kernel, str) and Path(kernel).suffix.lower() in _SUFFIXES):
+    if isinstance(kernel, Path) or (isinstance(kernel, str) and kernel_file(kernel).name.lower().endswith(_SUFFIXES)):
         return read_kernel(kernel)
     return kernel
 
 
+def kernel_file(kernel: str | Path) -> Path:
+    """The file in ``FILE`` or ``FILE:NAME``."""
+    file = str(kernel).rpartition(":")[0]
+    return Path(file if file.lower().endswith(_SUFFIXES) and not Path(kernel).is_file() else kernel)
+
+
 def read_kernel(path: str | Path) -> np.ndarray:
-    """An ``(h, w)`` or ``(h, w, C)`` array, not yet normalised."""
-    path = Path(path)
-    require(path.is_file(), f"{path}: no such kernel file")
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        stack = read_picture(path).stacks[0]
-        pages = stack.pages[..., :-1] if stack.alpha else stack.pages
-        kernel = np.concatenate(list(pages), 2)
+    """An ``(h, w)`` or ``(h, w, C)`` array, not yet normalised. ``FILE:NAME`` chooses one of several."""
+    file = kernel_file(path)
+    name = str(path).rpartition(":")[2] if file != Path(path) else ""
+    require(file.is_file(), f"{file}: no such kernel file")
+    arrays = _from_image(file) if suffix_of(file) else _from_table(file)
+    require(arrays, f"{file}: it holds no matrix")
+    if not name and len(arrays) == 1:
+        return arrays.popitem()[1]
+    names = ", ".join(list(arrays)[:12]) + ", …" * (len(arrays) > 12)
+    require(name in arrays, f"{file}: it holds {names}; name one, as in {file}:{next(iter(arrays))}")
+    return arrays[name]
+
+
+def _from_image(path: Path) -> dict[str, np.ndarray]:
+    """By the name of a FITS extension, or else by number."""
+
+    def weights(stack: Stack) -> np.ndarray:
+        kernel = np.concatenate(list(stack.pages[..., :-1] if stack.alpha else stack.pages), 2)
+        require(not stack.unmeasured(kernel).any(), f"{path}: the kernel contains NaN, infinite or blank samples")
         return np.invert(kernel) if stack.photometric == "miniswhite" and kernel.dtype.kind == "u" else kernel
+
+    picture = read_picture(path)
+    stacks = [unit.image for unit in picture.fits if unit.image and "Y" in unit.image.axes] or picture.stacks
+    names = [stack.name for stack in stacks]
+    return {
+        stack.name if stack.name and names.count(stack.name) == 1 else str(number): weights(stack)
+        for number, stack in enumerate(stacks, 1)
+    }
+
+
+def _from_table(path: Path) -> dict[str, np.ndarray]:
     try:
-        return _from_mat(path) if path.suffix.lower() == ".mat" else _from_text(path.read_text("utf-8-sig"))
+        return (
+            matlab.matrices(path) if path.suffix.lower() == ".mat" else {"1": _from_text(path.read_text("utf-8-sig"))}
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except UnicodeDecodeError as error:
@@ -41,20 +73,11 @@ def read_kernel(path: str | Path) -> np.ndarray:
         raise InputError(f"{path}: cannot be read ({error})") from error
 
 
-def _from_mat(path: Path) -> np.ndarray:
-    arrays = {
-        name: value
-        for name, value in loadmat(path).items()
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 1
-    }
-    require(len(arrays) == 1, f"it must hold exactly one matrix, and holds {', '.join(arrays) or 'none'}")
-    return arrays.popitem()[1]
-
-
 def _from_text(text: str) -> np.ndarray:
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if not _COMMENT.match(line)]
     last = next((line.strip(" ") for _, line in reversed(lines) if re.search(r"\d", line)), "")
-    delimiter = next((mark for mark in ";\t|," if mark in last), None)
+    marks = ";\t|" if re.search(r"\d +[-+]?\d", last) else ";\t|,"  # between spaces, commas are decimal
+    delimiter = next((mark for mark in marks if mark in last), None)
     rows: list[tuple[int, list[str]]] = []
     for number, line in lines:
         cells = [
@@ -64,6 +87,15 @@ def _from_text(text: str) -> np.ndarray:
         if any(cells) and (rows or any(map(_is_number, cells))):
             rows.append((number, cells))
     require(rows, "it holds no numbers")
+    if delimiter == "," and all(
+        re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?,*", ",".join(cells)) for _, cells in rows
+    ):
+        number, cells = rows[-1]
+        require(
+            not any(cells[1:]) or any("," in cell for _, cells in rows for cell in cells),
+            f"line {number}: {','.join(cells)!r} could be two numbers or have a decimal comma; "
+            "use decimal points, or semicolons between columns",
+        )
     used = [column for _, cells in rows for column, cell in enumerate(cells) if cell]
     table = []
     for number, cells in rows:
@@ -74,13 +106,31 @@ def _from_text(text: str) -> np.ndarray:
         table.append(cells)
     _refuse_grouped_digits([cell for cells in table for cell in cells])
     kernel = np.array([[float(cell.replace(",", ".")) for cell in cells] for cells in table])
-    for what, first, rest in (("row", kernel[0], kernel[1:]), ("column", kernel[:, 0], kernel[:, 1:].T)):
-        counts = len(first) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all()
-        require(
-            not (counts and len(rest) and (len(first) > 3 or len(rest) == 3)),
-            f"the first {what} looks like labels; save only the kernel",
-        )
+    _refuse_labels(kernel)
     return kernel
+
+
+def _refuse_labels(table: np.ndarray) -> None:
+    """Indices and coordinates saved with a kernel would pass for weights."""
+
+    def evenly_spaced(values: np.ndarray) -> bool:
+        steps = np.diff(values)
+        return len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=0.02, atol=0)
+
+    advice = "save only the kernel"
+    framed = evenly_spaced(table[0, 1:]) and evenly_spaced(table[1:, 0])
+    require(not framed, f"the first row and column look like labels; {advice}")
+    for what, lines in (("row", table), ("column", table.T)):
+        first = lines[0]
+        # Three weights are often evenly spaced by chance.
+        counts = first[0] in (0, 1) and (np.diff(first) == 1).all() and len(lines) in (2, 4)
+        axis = evenly_spaced(first) and (len(first) > 3 or counts or first[0] == -first[-1])
+        profile = len(lines) == 2 and len(first) > 3 and (np.diff(first) > 0).all()
+        require(len(lines) == 1 or not (axis or profile), f"the first {what} looks like labels; {advice}")
+    if table.shape[1] == 3 and len(table) >= 9:
+        across, down, points = len(set(table[:, 0])), len(set(table[:, 1])), len(np.unique(table[:, :2], axis=0))
+        listed = min(across, down) > 1 and across * down == points == len(table)
+        require(not listed, f"the first two columns look like labels for x and y; {advice}, as a grid")
 
 
 def _is_number(cell: str) -> bool:

@@ -1,17 +1,37 @@
 """A file's pixels, and what must survive their restoration."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
-from gsure_plugins.arrays import check_size, full_range
-from gsure_plugins.errors import require
+from gsure_plugins.arrays import full_range
 
-MAX_FILE_SAMPLES = 2_000_000_000
-_INCHES = {"inch": 1.0, "centimeter": 1 / 2.54}
+INCH = 0.0254
+# Lengths as OME, ImageJ and TIFF spell them.
+METRES = {
+    name: metres
+    for names, metres in (
+        ("fm", 1e-15),
+        ("pm", 1e-12),
+        ("\u00c5 \u212b angstrom", 1e-10),
+        ("nm nanometer", 1e-9),
+        ("\u00b5m \u03bcm um micron microns micrometer", 1e-6),
+        ("thou", INCH / 1000),
+        ("mm millimeter", 1e-3),
+        ("cm centimeter", 1e-2),
+        ("in inch inches", INCH),
+        ("dm", 0.1),
+        ("ft", 12 * INCH),
+        ("m meter", 1.0),
+        ("km", 1e3),
+    )
+    for name in names.split()
+}
+Tags = dict[int, tuple[int, Any]]  # a TIFF tag's type and value, by its code
 
 
 @dataclass(frozen=True)
@@ -20,38 +40,72 @@ class Stack:
 
     Attributes:
         axes: A letter for each axis, as tifffile names them: Y and X, S or C for channels, and others for pages.
-        alpha: Whether the last channel is opacity, which is carried over and not restored.
+        alpha: Whether the last channel is opacity, which is carried over and not restored. It is never premultiplied.
         photometric: TIFF's name for what the channels mean; ``None`` for RGB or grey by their number.
+        missing: The value that, like NaN, marks a sample as not measured.
+        gain: What the file's values have been multiplied by.
+        profile: The ICC colour profile.
+        density: Pixels for each unit of length, across and down.
+        metres: The length of those units, if it is known.
+        extras: TIFF's labels for the channels after the colours, in the file's order.
+        tags: For each of a TIFF's pages, the tags to write again.
+        shaped: What tifffile noted about the array; ``None`` for a TIFF that is just pages.
     """
 
     pixels: np.ndarray
     axes: str
     alpha: bool = False
     photometric: str | None = None
+    missing: float | None = None
+    gain: float = 1.0
+    profile: bytes | None = None
+    density: tuple[float, float] | None = None
+    metres: tuple[float, float] | None = None
+    name: str = ""
+    extras: tuple[int, ...] = ()
+    colormap: np.ndarray | None = None
+    tags: Sequence[Tags] = ()
+    shaped: dict[str, Any] | None = field(default_factory=dict)
 
-    @property
+    @cached_property
     def pages(self) -> np.ndarray:
         """The pixels as ``(pages, H, W, C)``."""
         pixels = self._channels_last()
         return pixels.reshape(-1, *pixels.shape[-3:])
 
-    def map(self, process: Callable[[np.ndarray], np.ndarray]) -> "Stack":
-        """Replace each page by ``process`` of it, which returns floats in `restore`'s units."""
-        pages = [
-            _map_visible(process, page) if self.alpha else stored_as(process(page), page.dtype) for page in self.pages
-        ]
+    def per(self, metres: float) -> tuple[float, float] | None:
+        """Pixels in this length, across and down."""
+        if not (self.density and self.metres):
+            return None
+        return self.density[0] * metres / self.metres[0], self.density[1] * metres / self.metres[1]
+
+    def unmeasured(self, pixels: np.ndarray) -> np.ndarray:
+        return ~np.isfinite(pixels) if self.missing is None else ~np.isfinite(pixels) | (pixels == self.missing)
+
+    def with_pages(self, pages: Sequence[np.ndarray], scale: float) -> "Stack":
+        """The same layout around other pages, which are ``scale`` times as fine."""
         pixels = np.stack(pages).reshape(*self._channels_last().shape[:-3], *pages[0].shape)
+        stack = replace(self, density=self.density and (self.density[0] * scale, self.density[1] * scale))
+        if pixels.shape[-1] != self.pages.shape[-1]:  # as after demosaicing
+            stack = replace(stack, photometric=None, profile=None, extras=(), colormap=None)
         if self._channel_axis() is None and pixels.shape[-1] == 1:
-            return replace(self, pixels=np.moveaxis(pixels[..., 0], (-2, -1), self._image_axes()))
-        grown = self if self._channel_axis() is not None else replace(self, axes=self.axes + "S", photometric=None)
-        return replace(grown, pixels=np.moveaxis(pixels, (-3, -2, -1), grown._image_axes()))
+            return replace(stack, pixels=np.moveaxis(pixels[..., 0], (-2, -1), self._image_axes()))
+        stack = stack if self._channel_axis() is not None else replace(stack, axes=self.axes + "S")
+        return replace(stack, pixels=np.moveaxis(pixels, (-3, -2, -1), stack._image_axes()))
+
+    def ending_in(self, last: str) -> "Stack":
+        """Transposed so that those of the axes ``last`` that it has come last."""
+        axes = "".join(sorted(self.axes, key=last.find))
+        return replace(self, axes=axes, pixels=self.pixels.transpose([self.axes.index(letter) for letter in axes]))
 
     def upright(self, orientation: int) -> "Stack":
         """Apply an EXIF orientation."""
         rows, columns = self._image_axes()[:2]
         flips = {2: [columns], 3: [rows, columns], 4: [rows], 6: [rows], 7: [rows, columns], 8: [columns]}
         pixels = np.flip(self.pixels, tuple(flips.get(orientation, [])))
-        return replace(self, pixels=pixels.swapaxes(rows, columns) if 5 <= orientation <= 8 else pixels)
+        if not 5 <= orientation <= 8:
+            return replace(self, pixels=pixels)
+        return replace(self, pixels=pixels.swapaxes(rows, columns), density=self.density and self.density[::-1])
 
     def _channel_axis(self) -> int | None:
         return next((self.axes.index(letter) for letter in "SC" if letter in self.axes), None)
@@ -66,76 +120,45 @@ class Stack:
 
 @dataclass(frozen=True)
 class Picture:
-    """The contents of an image file.
+    """The contents of an image file. Each format's own metadata stay as they were read, and its writer rescales them.
 
     Attributes:
-        profile: The ICC colour profile.
-        density: Pixels for each ``unit`` across and down.
-        unit: ``"inch"``, ``"centimeter"`` or ``"none"``.
-        imagej: ImageJ's calibration, which names its own unit.
+        scale: How many times finer the pixels are than those that the metadata describe.
+        chunks: PNG's chunks on colour, and its texts.
+        fits: Each header and data unit, as `fits.Unit`.
+        notes: For the user: what could not be kept as it was.
     """
 
     stacks: list[Stack]
-    profile: bytes | None = None
-    density: tuple[float, float] | None = None
-    unit: str = "none"
-    imagej: dict[str, Any] | None = field(default=None)
-
-    @property
-    def dpi(self) -> tuple[float, float] | None:
-        inches = _INCHES.get(self.unit)
-        if self.imagej and self.imagej.get("unit") in ("micron", "um", "µm", "\\u00B5m"):
-            inches = 1 / 25400
-        return (self.density[0] / inches, self.density[1] / inches) if self.density and inches else None
-
-    def map(self, process: Callable[[np.ndarray], np.ndarray], scale: float) -> "Picture":
-        """Replace each page by ``process`` of it, which enlarges it by ``scale``."""
-        density = self.density and (self.density[0] * scale, self.density[1] * scale)
-        return replace(self, stacks=[stack.map(process) for stack in self.stacks], density=density)
-
-    def upright(self, orientation: int) -> "Picture":
-        density = self.density[::-1] if self.density and 5 <= orientation <= 8 else self.density
-        return replace(self, stacks=[stack.upright(orientation) for stack in self.stacks], density=density)
-
-
-def _map_visible(process: Callable[[np.ndarray], np.ndarray], page: np.ndarray) -> np.ndarray:
-    """Carry opacity over. What lies under transparent pixels is arbitrary, so it is kept but not used."""
-    colour, hidden = page[..., :-1], page[..., -1] == 0
-    if hidden.any() and not hidden.all():
-        colour = colour[tuple(distance_transform_edt(hidden, return_distances=False, return_indices=True))]
-    colour = stored_as(process(colour), page.dtype)
-    rows, columns = (
-        ((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip(colour.shape, hidden.shape, strict=False)
-    )
-    carried = page[rows[:, None], columns]
-    processed = np.concatenate([colour, carried[..., -1:]], 2)
-    return np.where(carried[..., -1:] == 0, carried, processed) if carried.shape == processed.shape else processed
-
-
-def guess_axes(shape: tuple[int, ...]) -> str:
-    """For an array with no labels: the shorter end is channels if it comes last, or first with at most four."""
-    require(len(shape) in (2, 3), f"an unlabelled array must be (H, W), (H, W, C) or (C, H, W), not {shape}")
-    if len(shape) == 2:
-        return "YX"
-    if shape[2] < shape[0] or shape[2] <= 4 and shape[2] < shape[1]:
-        return "YXS"
-    return "SYX" if shape[0] <= 4 else "IYX"
-
-
-def check_shape(shape: tuple[int, ...], axes: str, scale: int) -> None:
-    """Refuse what is too large, from a file's header alone."""
-    sizes = dict(zip(axes, shape, strict=True))
-    require("Y" in sizes and "X" in sizes, f"an array of shape {shape} is not an image")
-    check_size(sizes["Y"], sizes["X"], sizes.get("S", sizes.get("C", 1)), scale)
-    samples = int(np.prod(shape, dtype=float)) * scale**2
-    require(
-        samples <= MAX_FILE_SAMPLES, f"{samples:,} samples are too many for one file; the limit is {MAX_FILE_SAMPLES:,}"
-    )
+    scale: float = 1.0
+    chunks: Sequence[tuple[bytes, bytes]] = ()
+    imagej: dict[str, Any] | None = None
+    ome: Element | None = None
+    fits: Sequence[Any] = ()
+    notes: Sequence[str] = ()
 
 
 def stored_as(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """From `restore`'s units, in which an integer type's largest value is 1."""
+    precision = np.float32 if dtype.itemsize <= 2 else np.float64
+    return rounded(values if dtype.kind == "f" else np.multiply(values, full_range(dtype), dtype=precision), dtype)
+
+
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest values that a type holds."""
+    return np.clip(values if dtype.kind == "f" else np.rint(values), *limits(dtype)).astype(dtype)
+
+
+def limits(dtype: np.dtype) -> tuple[float, float]:
     if dtype.kind == "f":
-        return values.astype(dtype)
-    limits = np.iinfo(dtype)
-    scaled = np.multiply(values, full_range(dtype), dtype=np.float32 if dtype.itemsize <= 2 else np.float64)
-    return np.clip(np.rint(scaled, out=scaled), limits.min, limits.max, out=scaled).astype(dtype)
+        largest = float(np.finfo(dtype).max) if dtype.itemsize < 4 else np.inf
+        return -largest, largest
+    # As a float, the largest 64-bit integer rounds up and out of its type.
+    return np.iinfo(dtype).min, np.iinfo(dtype).max - 2047 * (dtype.itemsize == 8)
+
+
+def resampled(pixels: np.ndarray, sizes: dict[int, int]) -> np.ndarray:
+    """The nearest samples on a grid with these sizes, given by axis."""
+    for axis, size in sizes.items():
+        pixels = pixels.take(((np.arange(size) + 0.5) * pixels.shape[axis] / size).astype(int), axis)
+    return pixels

@@ -1,0 +1,24 @@
+"""Degrade one file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gsure_plugins import api
+from gsure_plugins.arrays import check_size
+from gsure_plugins.io import Draft, kernel_file, read_picture, write_picture
+from gsure_plugins.jobs.planning import claim, refuse_inputs
+
+
+def degrade_file(
+    source: Path, output: Path, overwrite: bool, dtype: str | None, axes: str | None, **settings: Any
+) -> Sequence[str]:
+    """Returns notes on what could not be kept. Like a sensor, the output's type cuts off what it cannot hold."""
+    check_size(1, 1, 1, settings["scale"])
+    refuse_inputs([output], [source, kernel_file(settings["kernel"] or source)])
+    draft = Draft(read_picture(source, axes=axes), output, 1 / settings["scale"], dtype, widen=False)
+    claim(output, overwrite)
+    for number, page in enumerate(draft.measurements()):
+        draft.put(number, api.degrade(page, **settings))
+    write_picture(output, picture := draft.finish(), overwrite=overwrite)
+    return picture.notes

@@ -1,0 +1,77 @@
+"""The cores and memory that this process may use, and how many threads to take."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+def cores() -> int:
+    quotas = (math.ceil(quota / period) for quota, period in _limits("cpu.max"))
+    return min([len(_allowed_cores()), *quotas])
+
+
+def free_memory() -> int:
+    return min([psutil.virtual_memory().available, *(limit for (limit,) in _limits("memory.max"))])
+
+
+def threads_each(pages: int) -> int:
+    """For each of so many pages at once.
+
+    Threads wait for each other at every operation, so one that lacks a core slows all of them many times over. They
+    also gain less than processes do. So they get only half of the cores, which leaves room for another command.
+    """
+    return _threads_asked() or max(cores() // 2 // pages, 1)
+
+
+def use_threads(count: int | None = None) -> Callable[[], None]:
+    """Set torch's threads. Returns a function to call often, which gives up those that the machine has no core for."""
+    most = count or threads_each(1)
+    torch.set_num_threads(most)
+    if most == 1 or _threads_asked():
+        return lambda: None
+    looked, had = time.monotonic(), _seconds_on_offer()
+
+    def give_way() -> None:
+        nonlocal looked, had
+        if (now := time.monotonic()) - looked >= _SECONDS_BETWEEN_LOOKS:
+            has = _seconds_on_offer()
+            on_offer = int((has - had) / (now - looked) + 0.25)
+            torch.set_num_threads(max(min(most, on_offer, torch.get_num_threads() + 1), 1))
+            looked, had = now, has
+
+    return give_way
+
+
+def _threads_asked() -> int:
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(text) if text.isdecimal() else 0
+
+
+def _allowed_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _seconds_on_offer() -> float:
+    """The processor time that this process has used, or that nobody has."""
+    allowed = _allowed_cores()
+    return time.process_time() + sum(times.idle for n, times in enumerate(psutil.cpu_times(True)) if n in allowed)
+
+
+def _limits(name: str) -> list[list[int]]:
+    """What a container or a cluster's scheduler has set, on this process's control group or one above it."""
+    limits = []
+    with suppress(OSError):
+        group = Path(_MEMBERSHIP.read_text().rpartition("::/")[2].strip())
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append([int(word) for word in (_CGROUPS / folder / name).read_text().split()])
+    return limits
