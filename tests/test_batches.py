@@ -19,10 +19,10 @@ from file_helpers import COPY, pixels, restored
 from gsure_plugins import cli, plugins
 from gsure_plugins.fitting import Method, Outcome, Progress
 from gsure_plugins.io import Picture, Stack, read_picture, write_atomically, write_picture
-from gsure_plugins.jobs import machine
+from gsure_plugins.jobs import machine, workers
 
 GREY = pixels(np.uint8, 1)
-forks = pytest.mark.skipif(sys.platform != "linux", reason="only forked workers know the tests' methods")
+forks = pytest.mark.skipif(workers.START_METHOD != "fork", reason="only forked workers know the tests' methods")
 SET_HANDLER = signal.signal  # the gsure fixture replaces it
 
 
@@ -218,9 +218,9 @@ def test_a_signal_leaves_whole_files_and_no_workers_and_a_rerun_finishes(gsure, 
     process.start()
     try:
         wait_for(lambda: len(list(Path().glob("*.pid"))) == 2)
-        workers = [psutil.Process(int(path.stem)) for path in Path().glob("*.pid")]
+        hired = [psutil.Process(int(path.stem)) for path in Path().glob("*.pid")]
         (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # a terminal signals the whole group
-        wait_for(lambda: process.exitcode is not None and not any(map(_is_working, workers)))
+        wait_for(lambda: process.exitcode is not None and not any(map(_is_working, hired)))
     finally:
         Path("hold").unlink()
     assert process.exitcode == status and outputs() == ["a.npy"]

@@ -135,6 +135,12 @@ def test_a_truncated_stack_is_refused(gsure, options):
         assert "cannot be read" in refusal(gsure, "in.tif", "out.tif")
 
 
+def test_a_truncated_jpeg_page_is_refused(gsure):
+    tifffile.imwrite("in.tif", RGB, compression="jpeg")
+    Path("in.tif").write_bytes(Path("in.tif").read_bytes()[:-100])
+    assert "cut off" in refusal(gsure, "in.tif", "out.tif")
+
+
 def test_each_page_keeps_its_resolution_orientation_and_name(gsure):
     with tifffile.TiffWriter("in.tif") as writer:
         for number, (dpi, orientation) in enumerate([(100, 1), (100, 1), (300, 1), (300, 6)]):

@@ -82,6 +82,10 @@ def _require_whole(file: Any) -> None:
     file.filehandle.seek(file.pages.next_page_offset)
     if any(file.filehandle.read(file.tiff.offsetsize)):
         raise EOFError(f"it is cut off after page {len(file.pages)}")
+    last = file.pages[-1].aspage()
+    ends = (start + length for start, length in zip(last.dataoffsets, last.databytecounts, strict=False))
+    if last.compression != 1 and max(ends) > file.filehandle.size:  # a JPEG decoder would make up the rest
+        raise EOFError("it is cut off in its last page")
 
 
 def _runs_of_pages(file: Any) -> list[Any]:

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait
 from typing import Any
 
+import torch
+
 from gsure_plugins.errors import GsureError
 from gsure_plugins.fitting import Observer, Progress
 from gsure_plugins.jobs import machine
 
-# A forked worker starts at once, while a new one takes seconds to import torch. Only on Linux is forking safe, and
-# only while this process has used no second thread.
-_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+# A forked worker starts at once, while a new one takes seconds to import torch. Forking is safe only on Linux,
+# without CUDA, and while this process has used no second thread.
+START_METHOD = "fork" if sys.platform == "linux" and not torch.cuda.is_available() else "spawn"
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,9 @@ class _Pool:
         return process.exitcode
 
     def _hire(self) -> Any:
-        context: Any = multiprocessing.get_context(_START_METHOD)
+        context: Any = multiprocessing.get_context(START_METHOD)
         ours, theirs = context.Pipe()
-        inherited = [ours, *self.processes] if _START_METHOD == "fork" else []
+        inherited = [ours, *self.processes] if START_METHOD == "fork" else []
         process = context.Process(target=_serve, args=(theirs, inherited))
         process.start()
         self.processes[ours] = process
