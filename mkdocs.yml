@@ -7,6 +7,7 @@ nav:
   - index.md
   - methods.md
   - command-line.md
+  - files.md
   - deepinverse.md
   - plugins.md
   - mathematics.md
