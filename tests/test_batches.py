@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,15 @@ def test_a_file_that_appears_during_the_work_is_kept(gsure, hooked, name):
     options = hooked(lambda y: Path(name).write_text("mine")) + ("--report", name) * name.endswith("svg")
     status, _, errors = gsure("restore", "in.npy", "-o", "out.npy", *options)
     assert status == 2 and "appeared during the work" in errors and Path(name).read_text() == "mine"
+
+
+def test_the_second_of_two_equal_runs_finds_its_job_done(gsure, hooked):
+    np.save("in.npy", GREY)
+    options = hooked(lambda y: [path.rename("out.npy") for path in Path().glob("first.npy")])
+    assert [restored(gsure, "in.npy", name, *options)["status"] for name in ("first.npy", "out.npy")] == [
+        "restored",
+        "skipped",
+    ]
 
 
 def test_a_report_added_later_leaves_an_edited_output_alone(gsure):
@@ -223,6 +233,8 @@ def test_a_signal_leaves_whole_files_and_no_workers_and_a_rerun_finishes(gsure, 
         wait_for(lambda: process.exitcode is not None and not any(map(_is_working, hired)))
     finally:
         Path("hold").unlink()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
     assert process.exitcode == status and outputs() == ["a.npy"]
     np.testing.assert_array_equal(read_picture("out/a.npy").stacks[0].pixels, GREY)
     assert statuses(gsure, *options) == (0, "srr")

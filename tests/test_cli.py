@@ -124,15 +124,17 @@ def test_a_files_name_stays_text(gsure):
 
 def test_two_processes_under_torchrun_write_what_one_does_and_go_on_past_a_bad_file(gsure):
     save("in/a.png")
-    Path("in/b.png").write_text("not an image")  # all that the second process has to do
-    tifffile.imwrite("in/c.tif", np.stack([photo(24, channels=1)[..., 0] * (1 - n / 20) for n in range(12)]))
-    arguments = ["restore", "in", "--kernel", "gaussian:1", "--device", "cpu", "--json", *BRIEF]
+    Path("in/b.png").write_text("not an image")
+    # The first process is still at this stack long after the second has finished.
+    tifffile.imwrite("in/c.tif", np.stack([photo(24, channels=1)[..., 0] * (1 - n / 99) for n in range(60)]))
+    save("in/d.png", 24)
+    arguments = ["restore", "--kernel", "gaussian:1", "--device", "cpu", "--json", *BRIEF]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     shared = subprocess.run(
-        [*launcher, "--nproc-per-node", "2", "-m", "gsure_plugins", *arguments, "-o", "two"], capture_output=True
+        [*launcher, "--nproc-per-node", "2", "-m", "gsure_plugins", *arguments, "in", "-o", "two"], capture_output=True
     )
-    assert shared.returncode == 1 and shared.stdout.count(b'"restored"') == 2, shared.stderr
-    assert shared.stdout.count(b'"failed"') == 1 and gsure(*arguments, "-o", "one")[0] == 1
+    assert shared.returncode == 1 and shared.stdout.count(b'"restored"') == 3, shared.stderr
+    assert shared.stdout.count(b'"failed"') == 1 and gsure(*arguments, "in/a.png", "in/d.png", "-o", "one")[0] == 0
     assert all(Path("two", path.name).read_bytes() == path.read_bytes() for path in Path("one").iterdir())
 
 
