@@ -269,6 +269,7 @@ def test_threads_take_half_the_cores_unless_their_number_is_given(monkeypatch, c
     assert machine.threads_each(pages) == threads
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no interval timer")
 def test_threads_give_way_on_a_busy_machine_and_come_back(monkeypatch):
     clock, threads = {"now": 0.0, "offered": 0.0}, []
     monkeypatch.delenv("OMP_NUM_THREADS")
@@ -276,11 +277,12 @@ def test_threads_give_way_on_a_busy_machine_and_come_back(monkeypatch):
     monkeypatch.setattr(machine, "_seconds_on_offer", lambda: clock["offered"])
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
-    give_way = machine.use_threads(4)
+    machine.use_threads(4)
+    assert signal.setitimer(signal.ITIMER_VIRTUAL, 0)[1] > 0  # stopped, for the test to send the signals
     for free in (8, 2.6, 0.3, 8, 8):
         clock["now"], clock["offered"] = clock["now"] + 1, clock["offered"] + free
-        give_way()
-    assert threads == [4, 4, 2, 1, 2, 3]
+        signal.raise_signal(signal.SIGVTALRM)
+    assert threads == [4, 2, 1, 2, 3]
 
 
 def test_a_containers_limits_count(tmp_path, monkeypatch):

@@ -1,9 +1,10 @@
 """The cores and memory that this process may use, and how many threads to take."""
 
+import atexit
 import math
 import os
+import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import psutil
 import torch
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def cores() -> int:
@@ -32,23 +33,35 @@ def threads_each(pages: int) -> int:
     return _threads_asked() or max(cores() // 2 // pages, 1)
 
 
-def use_threads(count: int | None = None) -> Callable[[], None]:
-    """Set torch's threads. Returns a function to call often, which gives up those that the machine has no core for."""
+def use_threads(count: int | None = None) -> None:
+    """Set torch's threads, and from now on give up those that the machine has no core for."""
     most = count or threads_each(1)
     torch.set_num_threads(most)
+    if not hasattr(signal, "setitimer"):  # Windows
+        return
+    _stop_looking()
     if most == 1 or _threads_asked():
-        return lambda: None
+        return
     looked, had = time.monotonic(), _seconds_on_offer()
 
-    def give_way() -> None:
+    def give_way(*_: object) -> None:
         nonlocal looked, had
         if (now := time.monotonic()) - looked >= _SECONDS_BETWEEN_LOOKS:
-            has = _seconds_on_offer()
-            on_offer = int((has - had) / (now - looked) + 0.25)
-            torch.set_num_threads(max(min(most, on_offer, torch.get_num_threads() + 1), 1))
+            has, current = _seconds_on_offer(), torch.get_num_threads()
+            threads = max(min(most, int((has - had) / (now - looked) + 0.25), current + 1), 1)
             looked, had = now, has
+            if threads != current:  # setting them empties torch's caches
+                torch.set_num_threads(threads)
 
-    return give_way
+    # Only the main thread can change its team. A signal reaches it between any two operations, in any method.
+    signal.signal(signal.SIGVTALRM, give_way)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS_BETWEEN_LOOKS / 4, _SECONDS_BETWEEN_LOOKS / 4)
+    atexit.register(_stop_looking)  # without its handler, the signal would kill
+
+
+def _stop_looking() -> None:
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    atexit.unregister(_stop_looking)
 
 
 def _threads_asked() -> int:

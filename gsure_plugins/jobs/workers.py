@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gsure_plugins.errors import GsureError
-from gsure_plugins.fitting import Observer, Progress
+from gsure_plugins.fitting import Observer
 from gsure_plugins.jobs import machine
 
 # A forked worker starts at once, while a new one takes seconds to import torch. Forking is safe only on Linux,
@@ -134,13 +134,8 @@ def _serve(pipe: Any, inherited: list[Any]) -> None:
 
 
 def _attempt(work: Callable[[Observer], Any], threads: int, tell: Callable[[float], None]) -> Any:
-    give_way = machine.use_threads(threads)
-
-    def observer(progress: Progress) -> None:
-        give_way()
-        tell(float(progress.step / max(progress.steps, 1)))
-
+    machine.use_threads(threads)
     try:
-        return work(observer)
+        return work(lambda progress: tell(float(progress.step / max(progress.steps, 1))))
     except Exception as error:  # plugins may raise anything
         return Failure.of(error)
