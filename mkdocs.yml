@@ -8,6 +8,7 @@ nav:
   - methods.md
   - command-line.md
   - files.md
+  - noise.md
   - deepinverse.md
   - plugins.md
   - mathematics.md

@@ -155,6 +155,14 @@ def test_a_smooth_random_scene_is_not_noise(kernel):
     assert 0.008 < rms(noise, x) < 0.02
 
 
+@pytest.mark.parametrize("turn", [2, 3, 4])
+def test_woven_stripes_are_not_noise(turn):
+    rows, columns = np.indices((128, 128))
+    shade, bend = (noisy(np.zeros((128, 128)), 1, seed, grain=12) for seed in (1, 2))
+    x = 0.5 + 0.15 * shade + 0.04 * np.sin(1.5 * (rows * np.cos(turn) + columns * np.sin(turn)) + 8 * bend)
+    assert rms(estimate_noise(tensor(noisy(noisy(x, 0.008, grain=0.7), 0.008, 3))), x) < 0.015
+
+
 @pytest.mark.parametrize("size", [9, 16])
 @pytest.mark.parametrize("paper", [0.8, 1.0])
 def test_text_is_not_noise(size, paper):

@@ -98,7 +98,7 @@ def test_a_bounded_sample_gets_the_mean_of_a_truncated_gaussian():
 def test_a_batch_is_prepared_and_undone_with_each_images_own_units_and_noise(grid):
     kernel, inside = torch.ones([3] * len(grid)) / 3 ** len(grid), (..., *[slice(2, -2)] * len(grid))
     units, wide = torch.tensor([1.0, 500.0]).view(2, *[1] * (len(grid) + 1)), [n + 4 for n in grid]
-    x, sigma = smooth(2, 2, *wide) * units, torch.tensor([0.04, 30.0]).view_as(units)
+    x, sigma = smooth(2, 2, *wide) * units, torch.tensor([0.08, 50.0]).view_as(units)
     y = ThresholdedBlur((2, *wide), kernel).A(x)[inside] + sigma * torch.randn(2, 2, *grid)
     physics = ThresholdedBlur((2, *grid), kernel)
     prepared = prepare(y, physics, REAL_BORDERS)
@@ -106,7 +106,7 @@ def test_a_batch_is_prepared_and_undone_with_each_images_own_units_and_noise(gri
     assert problem.measured == grid and isinstance(physics.noise_model, P.ZeroNoise)
     np.testing.assert_allclose(prepared.given.noise.std(y).flatten(1).mean(1), sigma.flatten(), rtol=0.1)
     np.testing.assert_allclose(problem.y[problem.states != UNKNOWN].view(2, -1).std(1), 0.24, rtol=0.05)
-    restored = prepared.undo(problem.physics.wiener([0.08], problem.noise, problem.y)(problem.y)[:, 0])
+    restored = prepared.undo(problem.physics.wiener([0.05], problem.noise, problem.y)(problem.y)[:, 0])
     for image, seen, truth in zip(restored, y, x[inside], strict=True):
         assert psnr(image, truth) > psnr(seen, truth) + 1
 

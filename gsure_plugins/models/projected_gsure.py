@@ -24,7 +24,7 @@ class ProjectedGSURE(NetworkMethod):
             ``model(y, physics)``, which adapts a pretrained model to one measurement.
         learning_rate: ``None`` means the published 0.01, or 0.0003 for a backbone.
         loss: Replaces `ProjectedGSURELoss`.
-        precision: Applies only with another loss. GSURE's small step needs float32.
+        precision: Applies only with a ``loss``. The default one's small step needs float32.
     """
 
     inverts = True
@@ -56,7 +56,7 @@ class ProjectedGSURE(NetworkMethod):
             lambda: {"y": y, "x_net": model(y, physics), "physics": physics},
             [(1.0, ProjectedGSURELoss() if self.loss is None else trainable_copy(self.loss))],
             [adam(model.parameters(), self.learning_rate)],
-            exact=self.reports_risk,
+            exact=self.loss is None,
         )
         like = physics.A_adjoint(y)
         keeper = LowestRisk(like, amplified_spread(y, physics, physics)) if self.reports_risk else LowestLoss(like)

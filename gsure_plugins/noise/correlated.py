@@ -5,6 +5,7 @@ Such noise has the spectrum of a fine texture. It differs in being everywhere: t
 all hold the same amount of it, where a texture's strength varies from place to place.
 """
 
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _FEATURELESS, _FEATURELESS_SHARE = 1.5, 0.38  # the first is the mean patch's en
 _SENSOR_CHROMA = 0.08  # of luma's power in the coarsest band
 _COLOURED = 5  # times the weakest band. White noise over a scene's own fine detail reaches about 3.
 _BLANK = 0.15  # a patch's quietest cells against its typical ones: about a half for noise, and near 0 between letters
+_STRIPED = 4.4  # the kurtosis of a patch's spectrum, which compression raises from 3 to about 4
 _TONE_RANGE = (1 / 6, 2.5)  # of the median variance; a tone curve does no more, so more is texture
 # The flattest patches have the least noise: cameras smooth them most, and JPEG rounds their detail away.
 _MARGIN = 1.6
@@ -66,7 +68,8 @@ def correlated_noise(y: Tensor, sides: Tensor, scene: Scene, floor: float) -> Se
     if excess < _COLOURED or white_chroma.any():
         return None
     large = PatchSpectra(y, sides, _LARGE, max(12_000 // len(y), 500))
-    if not large.quietest_cells(ranges) >= _BLANK:
+    middle = (large.radius > _SHOULDER[0]) & (large.radius < 0.4)
+    if large.quietest_cells(ranges) < _BLANK or large.peakedness(ranges, middle) > _STRIPED:
         return None
 
     # With no blur to explain them, the patches' evenness shows that the fine bands are noise, whatever their shape.
@@ -80,7 +83,7 @@ def correlated_noise(y: Tensor, sides: Tensor, scene: Scene, floor: float) -> Se
     sigma = (colours.square() @ torch.from_numpy(grain**2).sum((1, 2))).sqrt()
 
     sigma = sigma.minimum(large.spread)  # opponent colours would hand a dim channel a bright one's noise
-    if not _is_credible(float(sigma.square().mean()), small, flat, np.mean([entry.evenness for entry in settled])):
+    if not _is_credible(float(sigma.square().mean()), small, flat, fmean(entry.evenness for entry in settled)):
         return None
     knots = np.interp(np.linspace(brightness[0], brightness[-1], _KNOTS), *tone) ** 0.5
     return SensorNoise(sigma[None], dark=brightness[0], bright=brightness[-1], tone=knots, grain=grain, mixing=colours)

@@ -79,6 +79,13 @@ class PatchSpectra:
         cells = self.colours[chosen, 0].unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).var(3).flatten(1)
         return float((cells.quantile(0.15, 1) / (cells.median(1).values + 1e-300)).median())
 
+    def peakedness(self, ranges: Ranges, frequencies: np.ndarray) -> float:
+        """The kurtosis across these frequencies in a typical flat patch: near 3 for noise, and higher for stripes."""
+        energy = self.energy[np.any(self._within(ranges), 0), 0]
+        energy = (energy / (self.banded(energy.mean(0))[self.band] + 1e-300))[:, frequencies]
+        flattest = energy[energy.mean(1) <= np.quantile(energy.mean(1), 2 * _FLATTEST)]
+        return float(np.median(np.square(flattest / (flattest.mean(1, keepdims=True) + 1e-300)).mean(1)))
+
     def expected(self, scene: Scene) -> np.ndarray:
         """The energy in each band, for each of the scene's autocovariances."""
         lags = np.arange(1 - len(self.basis), len(self.basis))

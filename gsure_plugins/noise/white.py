@@ -156,7 +156,11 @@ def _shot_noise(colours: list[Patches]) -> SensorNoise | None:
     if len(points) < _BRIGHTNESS_BINS or points[:, 1].min() <= 0 or np.ptp(points[:, 0]) == 0:
         return None
     brightness, variance = points.T
-    gain, intercept = np.polyfit(brightness, variance, 1, w=1 / variance)
+    weights = variance.min() / variance
+    gain, darkest = np.linalg.lstsq(np.vander(brightness - brightness.min(), 2) * weights[:, None], variance * weights)[
+        0
+    ]
+    intercept = darkest - gain * brightness.min()
     line = intercept + gain * brightness
     if gain <= 0 or line.min() <= 0 or line.max() < 1.8 * line.min():
         return None
