@@ -1,9 +1,11 @@
 import functools
 
+import numpy as np
 import pytest
 import torch
 from deepinv import physics as P
 from helpers import FEW_STEPS, photo, problem, psnr
+from scenes import camera, noisy, shapes
 from test_methods import NAMES, Small, brief
 
 import gsure_plugins as gp
@@ -43,3 +45,17 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so():
     physics = P.Tomography(30, 48, normalize=True, device="cuda", noise_model=P.GaussianNoise(0.02).cuda())
     y = physics(on_gpu(48, channels=1)[0])
     assert gp.models.ProjectedGSURE(6, backbone=Small(1)).solve(y, physics)[0].runner.startswith("eager: ")
+
+
+@pytest.mark.parametrize("case", ["camera", "dim channel", "mosaic"])
+def test_estimated_noise_of_every_kind_agrees_with_the_cpu(case):
+    x, keywords = shapes(128, 20, count=40), {"operator": "demosaicing"} if case == "mosaic" else {}
+    y = gp.degrade(x, sigma=0.03, **keywords)
+    if case == "camera":
+        y = camera(x, 1e-3)
+    elif case == "dim channel":
+        x = np.dstack([x[..., 0], 0.05 * photo(128)[..., 0]])
+        y = x + [0.02, 0.004] * noisy(0 * x, 1)
+    on_cpu, on_cuda = (gp.restore(y, device=device, **keywords, **FEW_STEPS) for device in ("cpu", "cuda"))
+    assert on_cuda.sigma == pytest.approx(on_cpu.sigma, rel=0.1) and on_cuda.settings["runner"] == "cuda-graph"
+    assert psnr(on_cuda.image, x) == pytest.approx(psnr(on_cpu.image, x), abs=0.3)
