@@ -32,7 +32,9 @@ def test_conjugate_gradients_solves_each_system_of_a_batch():
     roots, targets = torch.randn(3, 8, 8, dtype=torch.float64), torch.randn(3, 8, dtype=torch.float64)
     matrices = roots @ roots.mT + torch.eye(8)
     scaling = 1 / matrices.diagonal(dim1=1, dim2=2)
-    found = conjugate_gradients(lambda x: (matrices @ x[..., None])[..., 0], targets, lambda r: r * scaling, 1, 12)
+    found = conjugate_gradients(
+        lambda x: (matrices @ x[..., None])[..., 0], targets.clone(), lambda r: r * scaling, 1, 12
+    )
     np.testing.assert_allclose(found, np.linalg.solve(matrices, targets[..., None])[..., 0], atol=1e-7)
 
 
@@ -73,7 +75,7 @@ def test_unknown_samples_get_their_conditional_mean(grid, monkeypatch):
     unknown[:, :, -3:], unknown[..., -2:] = True, True
     problem = Problem(y, physics, SensorNoise([0.02, 0.1]), unknown * UNKNOWN, torch.ones(1, 1))
     interpolate = Interpolator(problem, 0.05)
-    filled = interpolate(y)
+    filled = interpolate(y.clone())
     for image, channel in np.ndindex(2, 2):
         stencil = np.fft.irfftn(1 / interpolate.precision[image, 0].numpy(), grid, range(len(grid)))
         positions = np.indices(grid).reshape(len(grid), -1)

@@ -96,8 +96,11 @@ class SensorNoise(NoiseModel):
 
     def averaged(self, signal: Tensor) -> "SensorNoise":
         """The same noise at its root mean square over each channel of ``signal``, so that it is stationary."""
-        std = self.std(signal)
-        sigma = (std.square().mean(spatial_axes(std)) if std.ndim > 2 else std.square().mean(1, keepdim=True)).sqrt()
+        if self.signal_dependent:
+            std = self.std(signal).reshape(len(signal), signal.shape[1] if signal.ndim > 2 else 1, -1)
+            sigma = torch.linalg.vector_norm(std, dim=2, dtype=torch.float64) / std.shape[2] ** 0.5
+        else:
+            sigma = self.sigma
         return SensorNoise(sigma, grain=self.grain, mixing=self.mixing).to(signal.device)
 
     def of_channels(self, chosen: list[int]) -> "SensorNoise":

@@ -38,7 +38,7 @@ class IterativeWiener:
 
         return conjugate_gradients(
             lambda x: self.physics.A_adjoint_A(x.flatten(0, 1)).reshape(x.shape) + filtered(x, self.penalty),
-            self.physics.A_adjoint(y)[:, None].expand(-1, len(self.penalty), *self.physics.img_size),
+            self.physics.A_adjoint(y)[:, None].repeat_interleave(len(self.penalty), 1),
             lambda residual: filtered(residual, self.preconditioner),
             len(self.physics.img_size),
             self.iterations,

@@ -36,14 +36,10 @@ def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
     def undo(x: Tensor) -> Tensor:
         return (x.roll(origin, spatial_axes(x)) if origin and any(origin) else x)[corner(size)]
 
-    return guess_unknown(wider), undo
-
-
-def guess_unknown(problem: Problem) -> Problem:
-    """Taking the fresh noise from the known samples first lets correlated noise run on across their edge."""
-    noise = problem.noise.draw(problem.y)
-    guess = Interpolator(problem, _ROUGHNESS)(problem.y - noise).add_(noise)
-    return replace(problem, y=torch.where(problem.states == UNKNOWN, guess, problem.y))
+    # Taking the fresh noise from the known samples first lets correlated noise run on across their edge.
+    interpolate, noise = Interpolator(wider, _ROUGHNESS), wider.noise.draw(wider.y)
+    interpolate(wider.y.sub_(noise)).add_(noise)[corner(y.shape[2:])] = y
+    return wider, undo
 
 
 def periodic_twin(y: Tensor, physics: Physics, img_size: Grid) -> tuple[ThresholdedDownsampling, Grid] | None:

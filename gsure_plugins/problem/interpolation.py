@@ -43,14 +43,17 @@ class Interpolator:
         self.holes = holes / stencil[corner([1] * len(self.grid))] if holes.any() else None
 
     def __call__(self, y: Tensor) -> Tensor:
-        """Keep the known samples of ``y``, and fill in the rest."""
+        """Fill in the unknown samples of ``y``, in place."""
         step = max(_SAMPLES_AT_ONCE // y[:, 0].numel(), 1)
-        return torch.cat([self._filled(y, slice(first, first + step)) for first in range(0, y.shape[1], step)], 1)
+        for first in range(0, y.shape[1], step):
+            self._fill(y, slice(first, first + step))
+        return y
 
-    def _filled(self, y: Tensor, channels: slice) -> Tensor:
+    def _fill(self, y: Tensor, channels: slice) -> None:
         y, unknown, precision = y[:, channels], self.unknown[:, channels], _own(self.precision, channels)
-        axes, known = spatial_axes(y), y.double().masked_fill(unknown, 0)
-        mean = known.sum(axes, keepdim=True) / (~unknown).sum(axes, keepdim=True).clamp_min(1)
+        axes = spatial_axes(y)
+        total = y.masked_fill(unknown, 0).sum(axes, keepdim=True, dtype=torch.float64)
+        mean = total / (~unknown).sum(axes, keepdim=True).clamp_min(1)
 
         def pull(image: Tensor) -> Tensor:
             return from_spectrum(to_spectrum(image, self.grid).mul_(precision), self.grid).mul_(unknown)
@@ -64,9 +67,9 @@ class Interpolator:
                 step.movedim(axis, 2)[:, :, start:] += solve(residual.movedim(axis, 2)[:, :, start:], channels)
             return step
 
-        target = pull((mean - known).masked_fill_(unknown, 0))
+        target = pull((mean - y).masked_fill_(unknown, 0))
         guess = conjugate_gradients(pull, target, precondition, len(axes), _MAX_ITERATIONS, _TOLERANCE)
-        return torch.where(unknown, guess.add_(mean).to(y.dtype), y)
+        y.copy_(torch.where(unknown, guess.add_(mean).to(y.dtype), y))
 
 
 def _own(values: Tensor, channels: slice) -> Tensor:

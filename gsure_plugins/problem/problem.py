@@ -46,7 +46,7 @@ class Problem:
     @property
     def typical_std(self) -> float:
         """The root mean square of the noise's standard deviation."""
-        return float(self.noise.std(self.y).double().square().mean().sqrt())
+        return float(self.noise.averaged(self.y).sigma.double().square().mean().sqrt())
 
     @property
     def measured(self) -> tuple[int, ...]:
