@@ -100,7 +100,8 @@ def restore(
     restored = to_array(outcome.image, values)
     if stored.dtype.kind != "f":
         # Deconvolution raises peaks, and data deeper than 8 bits are measured as well as looked at.
-        np.clip(restored, -1 if stored.dtype.kind == "i" else 0, 1 if stored.itemsize == 1 else None, out=restored)
+        has_peaks = stored.itemsize > 1 and (kernel is not None or scale > 1 or operator is not None)
+        np.clip(restored, -1 if stored.dtype.kind == "i" else 0, None if has_peaks else 1, out=restored)
     return Result(
         image=restored,
         sigma=given.typical_std if sigma is None else float(sigma),

@@ -120,8 +120,9 @@ def _show_residual(axes: "Axes", residual: np.ndarray) -> None:
 
 
 def _show_spectrum(axes: "Axes", kernel: np.ndarray | None, threshold: float, scale: int) -> None:
-    axes.set_title("Kernel spectrum" if kernel is not None else "The operator has no kernel")
-    if kernel is None:
+    blurs = kernel is not None and kernel[0].size > 1
+    axes.set_title("Kernel spectrum" if blurs else "There is no kernel")
+    if kernel is None or not blurs:
         axes.set_axis_off()
         return
     size = max(512, *kernel.shape)

@@ -58,11 +58,27 @@ def test_the_tone_follows_the_brightness_and_survives_a_change_of_units():
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"grain": np.zeros((3, 3))}, {"grain": np.ones((2, 3, 3))}, {"mixing": np.ones((3, 2))}, {"tone": [1]}]
+    ("name", "value"),
+    [
+        *(("grain", grain) for grain in (np.zeros((3, 3)), np.ones((2, 3, 3)), 2, "gaussian:1")),
+        *(("sigma", sigma) for sigma in ([0.1, 0.2, 0.3], [[0.1, 0.2]], [], None, -1)),
+        *(("tone", tone) for tone in ([1], [1, -2])),
+        ("mixing", np.ones((3, 2))),
+        ("gain", -1),
+    ],
 )
-def test_a_model_that_cannot_be_is_refused(keywords):
-    with pytest.raises(InputError, match=next(iter(keywords))):
-        SensorNoise(0.1, **keywords)(torch.zeros(1, 3, 8, 8))
+def test_a_model_that_cannot_be_is_refused(name, value):
+    with pytest.raises(InputError, match=name):
+        SensorNoise(**{"sigma": 0.1, name: value})(torch.zeros(1, 3, 8, 8))
+
+
+def test_a_level_given_in_the_call_is_used():
+    assert P.Denoising(SensorNoise(0.01))(torch.zeros(1, 1, 64, 64), sigma=0.1).std() == pytest.approx(0.1, rel=0.05)
+
+
+def test_denoising_keeps_a_deep_photograph_within_its_range():
+    y = np.rint(noisy(1.3 * photo(64), 0.05).clip(0, 1) * 65535).astype(np.uint16)
+    assert gp.restore(y, **SHORT).image.max() == 1 < gp.restore(y, "gaussian:1", **SHORT).image.max()
 
 
 def test_an_unknown_model_is_measured_as_white_only_if_it_is():
@@ -153,6 +169,12 @@ def test_a_smooth_random_scene_is_not_noise(kernel):
     x = gp.degrade(noisy(np.full((128, 128), 0.5), 0.2, grain=1.2), kernel)
     noise = estimate_noise(tensor(noisy(x, 0.01, 1)), gp.physics.ThresholdedBlur((1, 128, 128), kernel))
     assert 0.008 < rms(noise, x) < 0.02
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_defocused_background_is_not_noise(seed):
+    x = ndimage.gaussian_filter(shapes(256, 8, seed), (2, 2, 0))
+    assert rms(estimate_noise(tensor(noisy(x, 0.006, grain=0.6))), x) < 0.012
 
 
 @pytest.mark.parametrize("turn", [2, 3, 4])

@@ -20,7 +20,7 @@ def given_axes(shape: tuple[int, ...], axes: str | None) -> str | None:
 def guess_axes(shape: tuple[int, ...]) -> str:
     """For an array with no labels, where its shape leaves little doubt."""
     require(len(shape) >= 2, f"an array of shape {shape} is not an image")
-    require(len(shape) <= 3, f"say with --axes what the axes of the {shape} array are, as in ZCYX")
+    require(len(shape) <= 3, f"say with --axes what the axes of the {shape} array are, as in {'TZCYX'[-len(shape) :]}")
     if len(shape) == 2:
         return "YX"
     first, middle, last = shape

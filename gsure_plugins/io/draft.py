@@ -122,6 +122,8 @@ def _storage(stack: Stack, asked: str | None, photo_types: tuple[str, ...] | Non
     default = photo_types[-1] if photo_types and source.kind == "f" else source
     target = np.dtype(asked or default)
     advice = "; write a .tif file" if photo_types else "; leave out --dtype"
+    if photo_types and not asked:
+        advice += f", or try --dtype {photo_types[-1]}"
     require(not photo_types or target.name in photo_types, f"the output's format cannot hold {target}{advice}")
     if target == source or target.kind == "f":
         return target, 1.0

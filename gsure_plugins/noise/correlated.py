@@ -25,9 +25,12 @@ _SHOULDER = (0.155, 0.295)  # cycles per pixel, where camera noise stands highes
 _CHROMA_WIDTH = 0.08  # cycles per pixel that even heavy chroma filtering lets through
 # How the flattest patches' energy compares with the next flattest's. Noise gives 1, and gravel or grass about 0.55.
 _SETTLED_BIN, _SETTLED, _GAUSSIAN = 0.72, 0.78, 0.93
-_SHARES = (0.25, 0.6)  # of the picture's standard deviation, at which noise must be `_SETTLED` and `_GAUSSIAN`
+# The noise's share of the picture's standard deviation at which it must be `_SETTLED`, and `_GAUSSIAN`.
+_SHARES, _LUMA_SHARES = (0.25, 0.6), (0.05, 0.15)
 _FEATURELESS, _FEATURELESS_SHARE = 1.5, 0.38  # the first is the mean patch's energy against the flattest ones'
-_SENSOR_CHROMA = 0.08  # of luma's power in the coarsest band
+_SENSOR_CHROMA = 0.08  # of luma's power, at an eighth of a cycle per pixel
+_SETTLED_BAND = 0.8
+_PLATEAU = 3  # how far a spectrum may go on rising below the bands that are known to be noise
 _COLOURED = 5  # times the weakest band. White noise over a scene's own fine detail reaches about 3.
 _BLANK = 0.15  # a patch's quietest cells against its typical ones: about a half for noise, and near 0 between letters
 _STRIPED = 4.4  # the kurtosis of a patch's spectrum, which compression raises from 3 to about 4
@@ -58,7 +61,7 @@ def correlated_noise(y: Tensor, sides: Tensor, scene: Scene, floor: float) -> Se
         return None
     brightness, variance = _tone(bins, settled)
     ranges, tone = [(entry.low, entry.high) for entry in settled], (brightness, variance)
-    flat = small.flat_bands(ranges, tone)
+    flat, next_flattest = small.flat_bands(ranges, tone)
     shares = noise_share(flat[0], small.bands, small.expected(scene))
     fine = small.bands > _SHOULDER[0]
     # White noise would be as strong in every colour at the highest frequency, and no stronger below it.
@@ -74,6 +77,9 @@ def correlated_noise(y: Tensor, sides: Tensor, scene: Scene, floor: float) -> Se
 
     # With no blur to explain them, the patches' evenness shows that the fine bands are noise, whatever their shape.
     luma = flat[0] * (shares if scene.extent > 1 else np.maximum(shares, _SETTLED * fine))
+    # A defocused background falls off like coarse noise, but is not even at the frequencies where it is strong.
+    vouched = np.logical_and.accumulate((fine | (flat[0] > _SETTLED_BAND * next_flattest[0]))[::-1])[::-1]
+    luma = np.minimum(luma, _PLATEAU * luma[vouched].max())
     spectra = [
         (small.bands, luma),
         *((large.bands, power) for power in _chroma(large, ranges, tone, scene, 1.3 * luma[0])),
@@ -93,15 +99,14 @@ def _is_credible(variance: float, small: PatchSpectra, flat: np.ndarray, evennes
     """The more of the picture would be taken for noise, the more evidence that needs."""
     within = small.energy[:, 0].mean()
     share = np.sqrt(variance / (small.brightness.var() + within / len(flat)))
+    in_colour = len(flat) >= 3
+    like_a_sensor = in_colour and flat[1:, 1].mean() > _SENSOR_CHROMA * flat[0, 1]
     # A smooth random scene is exactly such noise. With nothing else in view, only a sensor's chroma tells them apart.
-    featureless = within < _FEATURELESS * flat[0, small.band[1:]].mean()
-    if (
-        featureless
-        and share > _FEATURELESS_SHARE
-        and (len(flat) < 3 or flat[1:, 0].min() < _SENSOR_CHROMA * flat[0, 0])
-    ):
+    if within < _FEATURELESS * flat[0, small.band[1:]].mean() and share > _FEATURELESS_SHARE and not like_a_sensor:
         return False
-    return bool(evenness >= np.interp(share, _SHARES, (_SETTLED, _GAUSSIAN)))
+    # Grass and water can be nearly as even as noise, but vary in luma alone.
+    shares = _LUMA_SHARES if in_colour and not like_a_sensor else _SHARES
+    return bool(evenness >= np.interp(share, shares, (_SETTLED, _GAUSSIAN)))
 
 
 def _brightness_bins(small: PatchSpectra, count: int) -> list[_Bin]:
@@ -136,13 +141,14 @@ def _chroma(
 ) -> list[np.ndarray]:
     """The noise's power in each further colour. In flat patches, their scene is little more than a gradient.
 
-    A sensor's noise is independent between its colours, so at the lowest frequencies chroma has as much as ``luma``.
+    A sensor's colours have independent noise, so at the lowest frequencies chroma has about as much as ``luma``.
     Cameras wipe that from grey, flat parts alone, so the flattest patches may show less than the picture holds.
     """
     gradients, typical = large.expected(scene)[1:], large.banded(large.energy.mean(0))
     least = np.minimum(luma * np.exp(-((large.bands / _CHROMA_WIDTH) ** 2)), typical)
-    flat = large.flat_bands(ranges, tone)
-    return [np.maximum(flat[c] * noise_share(flat[c], large.bands, gradients), least[c]) for c in range(1, len(flat))]
+    flat = large.flat_bands(ranges, tone)[0]
+    found = (flat[c] * noise_share(flat[c], large.bands, gradients) for c in range(1, len(flat)))
+    return [power.clip(lowest, _PLATEAU * luma) for power, lowest in zip(found, least[1:], strict=True)]
 
 
 def _filter(bands: np.ndarray, power: np.ndarray) -> np.ndarray:

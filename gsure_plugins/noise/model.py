@@ -1,6 +1,6 @@
 """The one model of noise."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from deepinv.physics import NoiseModel
 from torch import Tensor
 
-from gsure_plugins.errors import require
+from gsure_plugins.errors import InputError, require
 from gsure_plugins.numerics.colour import dct_basis
 from gsure_plugins.numerics.grids import Grid, from_spectrum, spatial_axes, to_spectrum, wrap
 from gsure_plugins.numerics.tensors import per_sample
 
 Level = float | Sequence[float] | Tensor
+_BATCHED = {"tone": 2, "grain": 4, "mixing": 3}  # each one's axes, with those for the batch and the channels
 _LEAST_POWER = 3e-3  # of the mean; no real spectrum is known well enough to be divided by less
 
 
@@ -55,18 +56,28 @@ class SensorNoise(NoiseModel):
         mixing: Any = None,
     ) -> None:
         super().__init__()
-        levels = {"sigma": checked_sigma(sigma), "gain": gain, "dark": dark, "bright": bright}
-        for name, value in levels.items():
-            self.register_buffer(name, torch.as_tensor(value, dtype=torch.float32))
-        for name, given, ndim in (("tone", tone, 2), ("grain", grain, 4), ("mixing", mixing, 3)):
-            self.register_buffer(name, None if given is None else _batched(name, given, ndim))
-        require(self.tone is None or (self.tone.shape[1] > 1 and self.tone.min() >= 0), "tone needs two or more levels")
+        for name, level in (("sigma", sigma), ("gain", gain), ("dark", dark), ("bright", bright)):
+            self.register_buffer(name, _numbers(name, level, range(0, 6)))
+        for name, given, axes in (("tone", tone, (1, 2)), ("grain", grain, (2, 3, 4, 5)), ("mixing", mixing, (2, 3))):
+            values = None if given is None else _numbers(name, given, axes)
+            require(values is None or values.any(), f"the noise's {name} is all zero")
+            self.register_buffer(name, values if values is None else values[(None,) * (_BATCHED[name] - values.ndim)])
+        checked_sigma(self.sigma)
+        require(self.gain.min() >= 0, f"the noise's gain must not be negative, and is {gain}")
+        if self.tone is not None:
+            require(self.tone.shape[1] > 1 and self.tone.min() >= 0, "a tone needs two or more levels, none negative")
+            require(self.bright.mean() >= self.dark.mean(), "a tone needs bright to lie above dark")
         require(self.mixing is None or self.mixing.shape[1] == self.mixing.shape[2], "mixing must be a square matrix")
         self.signal_dependent = tone is not None or bool(self.gain.any())
         self.correlated = grain is not None or mixing is not None
 
     def std(self, signal: Tensor) -> Tensor:
         """The standard deviation at each entry."""
+        if any(n not in (1, size) for n, size in zip(self.sigma.shape, signal.shape, strict=False)):
+            raise InputError(
+                f"the noise's sigma has the shape {tuple(self.sigma.shape)} and the measurement {tuple(signal.shape)}; "
+                "give one for each sample of the batch, or [[one for each channel]]"
+            )
         sigma = per_sample(self.sigma, signal)
         if not self.signal_dependent:
             return sigma.expand_as(signal)
@@ -92,6 +103,7 @@ class SensorNoise(NoiseModel):
         return self.std(signal) * field
 
     def forward(self, x: Tensor, **kwargs: Any) -> Tensor:
+        self.update_parameters(sigma=kwargs.get("sigma"))  # as deepinv's own models do
         return x + self.draw(x)
 
     def averaged(self, signal: Tensor) -> "SensorNoise":
@@ -156,6 +168,7 @@ class SensorNoise(NoiseModel):
 
     def describe(self) -> dict[str, Any]:
         """The name and parameters of a model for one image. ``channels`` holds each one's own, if they differ."""
+        require(not self.sigma.ndim or len(self.sigma) == 1, "only one image's noise can be described, not a batch's")
         has_gain = bool(self.gain.any())
         names = [
             "sigma",
@@ -166,7 +179,7 @@ class SensorNoise(NoiseModel):
         rows = torch.stack(torch.broadcast_tensors(*(getattr(self, name).flatten() for name in names)), 1)
         name = "correlated" if self.correlated else "poisson-gaussian" if has_gain else "gaussian"
         description: dict[str, Any] = {"model": name, **dict(zip(names, rows.mean(0).tolist(), strict=True))}
-        if (rows != rows[:1]).any():
+        if not torch.allclose(rows, rows[:1], rtol=0.01, atol=0):
             description["channels"] = [dict(zip(names, row, strict=True)) for row in rows.tolist()]
         return description if self.tone is None else description | {"tone": self.tone[0].tolist()}
 
@@ -208,10 +221,14 @@ def checked_sigma(sigma: Level) -> Level:
     return sigma
 
 
-def _batched(name: str, given: Any, ndim: int) -> Tensor:
-    values = torch.as_tensor(given, dtype=torch.float32)
-    require(values.isfinite().all() and values.any(), f"the noise's {name} must be finite and not all zero")
-    return values[(None,) * (ndim - values.ndim)]
+def _numbers(name: str, given: Any, axes: Container[int]) -> Tensor:
+    try:
+        values = torch.as_tensor(given, dtype=torch.float32)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"the noise's {name} must be a number or an array of numbers, not {given!r}") from None
+    require(values.numel() and values.ndim in axes, f"the noise's {name} cannot have the shape {tuple(values.shape)}")
+    require(values.isfinite().all(), f"the noise's {name} must be finite, not {given}")
+    return values
 
 
 def _aligned(*levels: Level) -> list[Tensor]:

@@ -58,18 +58,22 @@ class PatchSpectra:
                 mean[:, half] = energy[group].mean(0)[:, half]
         return means
 
-    def flat_bands(self, ranges: Ranges, tone: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """The ``(C, bands)`` spectrum of the flattest patches in these ranges of brightness, with ``tone`` undone."""
+    def flat_bands(self, ranges: Ranges, tone: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The ``(C, bands)`` spectra of the flattest and the next flattest patches in these ranges of brightness.
+
+        The change of variance with brightness, ``tone``, is undone first.
+        """
         energy = self.energy / np.interp(self.brightness, *tone)[:, None, None]
         groups = [energy[chosen] for chosen in self._within(ranges) if chosen.any()]
         typical = self.banded(np.median(np.concatenate(groups).sum(1), 0)) + 1e-300
         weights = np.tile(
             (self.band >= 0) / (typical * np.bincount(self.band + 1)[1:])[self.band], (energy.shape[1], 1)
         )
-        means = [self.flat(group, weights, (_FLATTEST,), np.zeros_like(self.odd))[0] for group in groups]
+        means = [self.flat(group, weights, (_FLATTEST, 2 * _FLATTEST), np.zeros_like(self.odd)) for group in groups]
         # A range between two common brightnesses may hold nothing but edges.
         flat = np.median(self.banded(np.array(means)), 0)
-        return flat + 1e-9 * flat.max() + 1e-300
+        flat += 1e-9 * flat[0].max() + 1e-300
+        return flat[0], flat[1]
 
     def quietest_cells(self, ranges: Ranges) -> float:
         """How a typical patch's quietest 4×4 cells compare with its median one, in variance. 0 with too few patches."""
