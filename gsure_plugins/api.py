@@ -60,7 +60,8 @@ def restore(
         method: A registered name, or a Reconstructor.
         effort: ``"quick"``, ``"standard"`` or ``"best"``, for methods that have efforts.
         device: ``None`` takes a GPU if there is one.
-        trust_kernel: Use the kernel as given, even if the image shows that its width is wrong.
+        trust_kernel: Use the kernel as given, even if the image shows that it is upside down, has a background
+            under it or is of the wrong width.
         options: Keywords for the method, such as ``{"steps": 500}``.
         operator: A registered operator in place of the convolution, built with ``operator_options``.
         denoiser: For the plug-and-play methods: a denoiser, or a registered one's name with ``denoiser_options``.
@@ -76,7 +77,7 @@ def restore(
     y = to_tensor(values, device)
     with seeded(seed, device):
         size = (y.shape[1], y.shape[2] * scale, y.shape[3] * scale)
-        physics = build_physics(size, kernel, scale, operator, operator_options, device)
+        physics = build_physics(size, kernel, scale, operator, operator_options, device, trust_kernel)
     physics.noise_model = ZeroNoise() if sigma is None else SensorNoise(sigma)
     plan = model.plan()
     plan = replace(

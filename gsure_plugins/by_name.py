@@ -70,9 +70,10 @@ def build_physics(
     operator: str | None,
     options: Options,
     device: torch.device,
+    trust_kernel: bool = False,
 ) -> Any:
     require(operator or not options, "operator options need an operator")
-    filter = torch.from_numpy(make_kernel(kernel, scale, img_size)).float()[None].to(device)
+    filter = torch.from_numpy(make_kernel(kernel, scale, img_size, trust_kernel)).float()[None].to(device)
     if operator is None:
         return ThresholdedDownsampling(img_size, filter, scale)
     target = plugins.load("operator", operator)

@@ -82,7 +82,7 @@ def restore(
     effort: Effort = "standard",
     seed: Seed = 0,
     device: Device = None,
-    trust_kernel: Annotated[bool, Option("--trust-kernel", help="Never correct the width of the kernel.")] = False,
+    trust_kernel: Annotated[bool, Option("--trust-kernel", help="Never correct the kernel.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result and its checks.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
     overwrite: Overwrite = False,

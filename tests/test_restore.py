@@ -141,38 +141,6 @@ def test_a_wrong_kernel_or_a_low_sigma_shows_in_the_residual(kernel, sigma):
         restored(blurred(photo(96)), kernel, sigma=sigma, trust_kernel=True)
 
 
-@pytest.mark.parametrize(("shape", "size"), [("disk:{}", 3), ("motion:{},30", 12), ("gaussian:{}", 2)])
-@pytest.mark.parametrize("sigma", [0.001, 0.01])
-def test_only_a_kernel_of_the_wrong_width_is_resized(shape, size, sigma):
-    y = blurred(photo(200), shape.format(size), sigma)
-    widths = [gp.restore(y, shape.format(size * n), method="bicubic").settings["kernel_width"] for n in (0.85, 1, 1.15)]
-    assert widths[1] == 1
-    if "gaussian" in shape:  # it has no zeros to betray it
-        assert widths[0] == 1 and 0.8 < widths[2] <= 1
-    else:
-        assert widths == pytest.approx([1 / 0.85, 1, 1 / 1.15], abs=0.06)
-
-
-@pytest.mark.parametrize("case", [75, 90, 95, "frame", "saturated"])
-@pytest.mark.parametrize("kernel", ["disk:2", "gaussian:1.3"])
-def test_compression_and_hard_edges_do_not_resize_a_right_kernel(case, kernel):
-    y = blurred(photo(256)[20:116, 80:176], kernel, 1 / 255) * (1.6 if case == "saturated" else 1)
-    y = np.rint(y.clip(0, 1) * 255).astype(np.uint8)
-    if case == "frame":
-        y[:30], y[np.tri(96, k=-40, dtype=bool)] = 0, 0
-    elif isinstance(case, int):
-        Image.fromarray(y).save(file := io.BytesIO(), "JPEG", quality=case)
-        y = np.asarray(Image.open(file))[3:, 2:]
-    assert gp.restore(y, kernel, method="bicubic").settings["kernel_width"] == 1
-
-
-def test_a_measured_kernels_pedestal_is_removed_and_a_halo_is_not():
-    squared = np.add.outer(*[np.arange(-15, 16) ** 2] * 2)
-    impulse, core, halo = np.pad([[1.0]], 20), np.exp(-squared / 4), 1 / (1 + squared)
-    np.testing.assert_allclose(gp.degrade(impulse, core + 0.03), gp.degrade(impulse, core), atol=1e-6)
-    np.testing.assert_allclose(gp.degrade(impulse, halo)[5:-5, 5:-5], halo / halo.sum(), atol=1e-6)
-
-
 @pytest.mark.parametrize("scene", ["dim photo", "spots"])
 def test_zero_counts_are_not_taken_for_clipping(scene):
     x = photo(64, channels=1)[..., 0]

@@ -51,10 +51,13 @@ def lanczos(scale: int = 1) -> np.ndarray:
     return np.outer(profile, profile)
 
 
-def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int, ...]) -> np.ndarray:
+def make_kernel(
+    kernel: str | ArrayLike | None, scale: int, img_size: tuple[int, ...], as_given: bool = False
+) -> np.ndarray:
     """Turn a spec, or an ``(h, w)`` or ``(h, w, C)`` array, into a ``(1 or C, h, w)`` filter of unit sum.
 
-    The filter is shifted so that decimation from pixel 0 samples the centres of the reduced pixels.
+    The filter is shifted so that decimation from pixel 0 samples the centres of the reduced pixels. A flat pedestal is
+    subtracted, unless it is wanted ``as_given``. What reaches beyond the image's size is cut off.
     """
     if kernel is None:
         kernel = "bicubic" if scale > 1 else np.ones((1, 1))
@@ -72,14 +75,11 @@ def make_kernel(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int,
         len(array) in (1, channels),
         f"the kernel has {len(array)} channels and the image {channels}; a kernel is (h, w) or (h, w, channels)",
     )
-    array = _without_pedestal(array)
+    array = array if as_given else _without_pedestal(array)
+    array = _within(array, (height, width))
     total = array.sum((1, 2), keepdims=True)
     require((np.abs(total) > 1e-3 * np.abs(array).sum((1, 2), keepdims=True)).all(), "the kernel sums to zero")
     array = _trim(array / total)
-    require(
-        array.shape[1] <= height and array.shape[2] <= width,
-        f"the {array.shape[1]}×{array.shape[2]} kernel is larger than the {height}×{width} image",
-    )
     return array if scale == 1 else _centre(array, scale)
 
 
@@ -119,14 +119,29 @@ def _lanczos(t: np.ndarray) -> np.ndarray:
 
 
 def _without_pedestal(kernel: np.ndarray) -> np.ndarray:
-    """Subtract a camera's background: a level far below the peak that, unlike a real halo, does not fade outwards."""
+    """Subtract a camera's background: a level far below the peak that, unlike a halo, does not fade outwards."""
     if min(kernel.shape[1:]) < 9:
         return kernel
-    rows, columns = (np.abs(np.linspace(-1, 1, n)) for n in kernel.shape[1:])
-    distance = np.maximum(rows[:, None], columns)
-    outer, inner = (np.median(kernel[:, (distance > a) & (distance <= b)], 1) for a, b in ((0.85, 1), (0.6, 0.85)))
-    flat = (np.abs(inner - outer) < 0.1 * np.abs(outer)) & (np.abs(outer) < 0.6 * kernel.max((1, 2)))
+    rows, columns = (np.linspace(-1, 1, n) for n in kernel.shape[1:])
+    distance = np.hypot(rows[:, None], columns)
+    outer, inner = (np.median(kernel[:, (distance > a) & (distance <= b)], 1) for a, b in ((1.2, 2), (0.9, 1.1)))
+    flat = (np.abs(inner - outer) < 0.15 * np.abs(outer)) & (np.abs(outer) < 0.6 * kernel.max((1, 2)))
     return kernel - (outer * flat)[:, None, None]
+
+
+def _within(kernel: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The part around the centre that fits an image. It is odd-sized, so that a symmetric kernel stays symmetric."""
+    whole = kernel
+    for axis, side in enumerate(size, 1):
+        if (taps := kernel.shape[axis]) > side:
+            kernel = kernel.take(taps // 2 + np.arange(-((side - 1) // 2), (side + 1) // 2), axis)
+    require(
+        np.abs(kernel).sum() >= 0.9 * np.abs(whole).sum(),
+        "the {}×{} kernel is larger than the {}×{} image, with over a tenth of its weight beyond it".format(
+            *whole.shape[1:], *size
+        ),
+    )
+    return kernel
 
 
 def _trim(kernel: np.ndarray) -> np.ndarray:

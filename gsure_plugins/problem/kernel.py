@@ -1,89 +1,64 @@
-"""Recognise a kernel whose width is not that of the blur in the image. Inverting it makes the image ring."""
+"""Correct a kernel that is upside down or has the wrong width.
+
+Each correction is only proposed. It stands if a fit with it explains the image clearly better.
+"""
 
 import copy
-import math
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import fftfreq, rfft2, rfftfreq
-from scipy.optimize import minimize
+import torch
+from scipy import signal
 from torch import Tensor
 
-from gsure_plugins.noise.jpeg import has_blocks
-from gsure_plugins.physics import ThresholdedDownsampling
 from gsure_plugins.physics.kernels import resized
-from gsure_plugins.problem.problem import AT_LEAST, Problem
+from gsure_plugins.problem.kernel_evidence import KernelEvidence
+from gsure_plugins.problem.kernel_width import spectral_width
+from gsure_plugins.problem.problem import Problem
 
-_NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
-_WIDER = np.arange(1.025, 1.31, 0.025)
-_TOLERATED = 0.05
-# The gain in log-likelihood for each frequency that a change of 15% needs. Larger changes need more.
-_EVIDENCE = 0.008
-_MAX_WINDOWS = 8
+_CLEARLY = 0.006  # nats for each gradient. A wrong turn seldom gains a third of that.
+_SMALLEST_IMAGE = 48
 
 
-def fit_kernel(problem: Problem, sides: Tensor) -> tuple[Problem, float]:
-    """One 2-D image's problem with its kernel at the width that fits, and the ratio of that to the given width."""
-    width = _fitting_width(problem.y, sides, problem.physics)
-    if width == 1:
-        return problem, width
-    physics = copy.deepcopy(problem.physics)
-    physics.update(filter=resized(physics.filter[0].cpu().numpy(), width))
-    return replace(problem, physics=physics), width
+class FittedKernel(NamedTuple):
+    """The problem with its corrected kernel, the ratio that it was stretched by, and a sentence for each change."""
+
+    problem: Problem
+    width: float
+    changes: list[str]
 
 
-def _fitting_width(y: Tensor, sides: Tensor, physics: ThresholdedDownsampling) -> float:
-    """The ratio to stretch a blur's kernel by, or 1 unless the spectrum of ``y`` clearly asks for it.
+def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
+    """For one 2-D image under a blur, whose noise is known or estimated."""
+    physics, width = problem.physics, 1.0
+    changes: list[str] = []
+    if physics.factor > 1 or not 3 <= max(physics.extent) <= min(problem.y.shape[2:]) / 2:
+        return FittedKernel(problem, width, changes)
+    kernel, evidence = physics.filter[0].cpu().numpy(), cache(lambda: KernelEvidence(problem, sides))
 
-    Each ratio is scored by Whittle's likelihood of a power-law image, blurred and with white noise. A smooth scene
-    would pass for a wider blur, so a kernel is widened only if its spectrum has zeros, which no scene imitates.
-    """
-    extent = max(physics.extent)
-    side = min(max(128, 8 * extent), 512, *y.shape[2:])
-    if physics.factor > 1 or extent < 3 or side < max(32, 2 * extent):
-        return 1.0
-    rows, columns, grey = fftfreq(side)[:, None], rfftfreq(side), y[0].mean(0).cpu().numpy()
-    saturated = (sides[0] == AT_LEAST).any(0).cpu().numpy()
-    used = np.minimum(abs(rows), columns) > 1.5 / side  # frames and stripes gather on the axes
-    power, log_radius = _periodogram(grey, saturated, side)[used], np.log(np.hypot(rows, columns)[used] / 0.1)
-    if not power.all() or has_blocks(grey):  # compression reshapes the spectrum
-        return 1.0
-    kernel = physics.filter[0].mean(0, keepdim=True).cpu().numpy()
-    fold = math.ceil(1.4 * max(kernel.shape) / side)  # a finer grid holds the whole kernel
+    def adopt(proposal: np.ndarray, change: str) -> bool:
+        nonlocal kernel
+        given, proposed = (evidence()(torch.from_numpy(k.mean(0))) for k in (kernel, proposal))
+        if is_better := proposed < given - _CLEARLY:
+            kernel = proposal
+            changes.append(f"the kernel does not fit the image's blur, so {change}")
+        return is_better
 
-    def gain_of(ratio: float) -> np.ndarray:
-        return np.abs(rfft2(resized(kernel, ratio)[0], (fold * side,) * 2)[::fold, ::fold])
-
-    given = gain_of(1)
-    has_zeros = any((line - np.minimum.accumulate(line)).max() > 0.03 for line in (given[0], given[: side // 2, 0]))
-    ratios = np.r_[_NARROWER, _WIDER] if has_zeros and 1.4 * max(kernel.shape) < min(y.shape[2:]) else _NARROWER
-    misfits = np.array([_whittle(power, gain_of(ratio)[used] ** 2, log_radius) for ratio in ratios])
-    ratio, evidence = float(ratios[misfits.argmin()]), misfits[0] - misfits.min()
-    needed = max(_EVIDENCE * max(1, abs(1 - ratio) / 0.15) ** 2, 40 / y[0, 0].numel())
-    return ratio if abs(1 - ratio) > _TOLERATED and evidence > needed else 1.0
+    if min(problem.y.shape[2:]) >= _SMALLEST_IMAGE and _is_lopsided(kernel):
+        adopt(kernel[:, ::-1, ::-1].copy(), "it was turned by 180°")
+    # The spectrum is judged against white noise. Any other would pass for a sharper image.
+    ratio = 1.0 if problem.noise.correlated else spectral_width(problem.y, sides, kernel)
+    if ratio != 1 and adopt(resized(kernel, ratio), f"it was resized to {ratio:.0%} of its width"):
+        width = ratio
+    if changes:
+        physics = copy.deepcopy(physics)
+        physics.update(filter=kernel)
+    return FittedKernel(replace(problem, physics=physics), width, changes)
 
 
-def _periodogram(image: np.ndarray, saturated: np.ndarray, side: int) -> np.ndarray:
-    """Summed over windows, without those where saturation has cut edges that the blur never touched."""
-    rows, columns = (np.linspace(0, n - side, min(2 * n // side - 1, _MAX_WINDOWS)).astype(int) for n in image.shape)
-    windows, cut_off = (sliding_window_view(a, (side, side))[rows[:, None], columns] for a in (image, saturated))
-    windows, taper = windows[cut_off.mean((2, 3)) < 0.03].astype(float), np.hanning(side + 2)[1:-1]
-    spectra = rfft2((windows - windows.mean((1, 2), keepdims=True)) * np.outer(taper, taper))
-    return np.sum(np.abs(spectra) ** 2, 0)
-
-
-def _whittle(power: np.ndarray, response: np.ndarray, log_radius: np.ndarray) -> float:
-    """The least misfit over the image's level and slope, the noise's level, and that of edges added after the blur."""
-
-    def misfit(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        signal, noise = response * np.exp(parameters[0] - parameters[1] * log_radius), np.exp(parameters[2])
-        edges = np.exp(parameters[3] - 3 * log_radius)
-        model = signal + noise + edges
-        slope = (1 - power / model) / model
-        gradient = [slope * signal, -slope * signal * log_radius, slope * noise, slope * edges]
-        return np.mean(np.log(model) + power / model), np.mean(gradient, 1)
-
-    level, floor = np.log(power.mean()), np.log(np.quantile(power, 0.1))
-    bounds = [(level - 30, level + 30), (0, 4), (floor - 30, floor + 30), (floor - 30, floor + 30)]
-    return minimize(misfit, [level, 2, floor, floor + 1], jac=True, method="L-BFGS-B", bounds=bounds).fun
+def _is_lopsided(kernel: np.ndarray) -> bool:
+    """Whether a turn changes its shape, and not only its place."""
+    overlap = signal.fftconvolve(kernel.mean(0), kernel.mean(0)).max()
+    return bool(overlap < 0.98 * np.square(kernel.mean(0)).sum())

@@ -118,14 +118,11 @@ def _settle_noise_and_kernel(prepared: Prepared, sides: Tensor | None, plan: Pla
         if given:
             problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
         shown = shown_noise(problem, sides, floor, required=not given)
-        # The width is judged against white noise. Any other would pass for a sharper image.
-        if not plan.trust_kernel and sides is not None and not (shown and shown.correlated):
-            problem, prepared.kernel_width = fit_kernel(problem, sides)
-        if (width := prepared.kernel_width) != 1:
-            prepared.warnings.append(
-                f"the kernel does not fit the image's blur, so it was resized to {width:.0%} of its width"
-            )
-            shown = shown_noise(problem, sides, floor, required=not given)
+        if shown and not plan.trust_kernel and sides is not None:
+            fitted, prepared.kernel_width, changes = fit_kernel(problem.with_noise(shown), sides)
+            if changes:
+                problem, prepared.warnings = replace(problem, physics=fitted.physics).with_noise(problem.noise), changes
+                shown = shown_noise(problem, sides, floor, required=not given)
         if shown and given:
             prepared.warnings += sigma_warnings(problem, shown)
         elif shown:

@@ -29,7 +29,7 @@ def part_of(problem: Problem, y: Tensor, states: Tensor, physics: ThresholdedDow
 def mosaic(problem: Problem, estimate: Tensor, side: int, count: int) -> tuple[Problem, Tensor]:
     """Join a square number of one 2-D problem's windows, most of them detailed ones, and those of its estimate."""
     y, physics, across = problem.y, problem.physics, math.isqrt(count)
-    corners = _detailed_corners(y, side, count)
+    corners = detailed_corners(y, side, count)
 
     def joined(image: Tensor, factor: int = 1) -> Tensor:
         windows = cut(image, corners * factor, (side * factor,) * 2).unflatten(0, (across, across))
@@ -40,7 +40,7 @@ def mosaic(problem: Problem, estimate: Tensor, side: int, count: int) -> tuple[P
     return part_of(problem, physics.A(estimate) + residual, joined(problem.states), physics), estimate
 
 
-def _detailed_corners(y: Tensor, side: int, count: int) -> Tensor:
+def detailed_corners(y: Tensor, side: int, count: int) -> Tensor:
     """Corners of ``count`` windows spread over the image, more densely where it has detail."""
     detail = F.avg_pool2d(y, 4, ceil_mode=True)
     detail = (detail - detail.roll((1, 1), (2, 3))).square().mean(1, keepdim=True)
