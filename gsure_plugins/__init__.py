@@ -13,7 +13,7 @@ __all__ = ["degrade", "hookimpl", "restore", "risk", "tune"]
 __version__ = "0.1.0"
 
 _HOMES = {"restore": "api", "degrade": "api", "risk": "tuning", "tune": "tuning"}
-_MODULES = ("errors", "fitting", "io", "loss", "models", "networks", "optim", "physics", "testing", "tiling")
+_MODULES = ("errors", "fitting", "io", "loss", "models", "networks", "optim", "physics", "problem", "testing", "tiling")
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,6 @@ import os
 import re
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from io import TextIOWrapper
 from pathlib import Path
@@ -22,6 +19,7 @@ from typer import Argument, Option
 from gsure_plugins import __version__
 from gsure_plugins.errors import GsureError, InputError, require
 from gsure_plugins.plugins import registry
+from gsure_plugins.terminal import one_line, print_record, progress_bar, say
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -124,9 +122,9 @@ def restore(
     from gsure_plugins import jobs
 
     batch = jobs.Batch(jobs.plan(inputs, output, report, kernel), settings, overwrite, workers)
-    with _progress_bar() as watch:
+    with progress_bar() as watch:
         observer = watch(f"{len(batch.jobs)} files" if len(batch.jobs) > 1 else batch.jobs[0].source.name)
-        failures = batch.run(lambda record: _report(record, as_json), observer)
+        failures = batch.run(lambda record: print_record(record, as_json), observer)
     if failures:
         raise typer.Exit(2 if failures == len(batch.jobs) else 1)
 
@@ -153,7 +151,7 @@ def degrade(
 
     jobs.use_threads()
     for note in jobs.degrade_file(source, output, overwrite, **settings):
-        _say(f"warning: {source}: {note}")
+        say(f"warning: {source}: {note}")
 
 
 @app.command("plugins")
@@ -170,7 +168,7 @@ def list_plugins(
     widths = [max(len(row[column]) for row in rows) for column in columns]
     for row in rows:
         cells = [row[column].ljust(width) for column, width in zip(columns, widths, strict=True)]
-        print(*cells, _one_line(f"ERROR {row['error']}" if row["error"] else row["summary"]), sep="  ")
+        print(*cells, one_line(f"ERROR {row['error']}" if row["error"] else row["summary"]), sep="  ")
 
 
 @app.command()
@@ -212,7 +210,7 @@ def benchmark(
     cases = bench.find_cases(data, dataset or [], scenarios, image or [], crop)
     shared = {"options": _keywords(option), "denoiser": denoiser, "denoiser_options": _keywords(denoiser_option)}
     entrants = bench.entrants(method or ["self-trained"], effort, seed, loss=loss, **shared)
-    with _progress_bar() as watch:
+    with progress_bar() as watch:
         rows = bench.run(cases, entrants, output, device, watch)
     print(bench.table(rows))
     if plots is not None:
@@ -232,7 +230,7 @@ def main() -> None:
     try:
         app(prog_name="gsure")
     except (GsureError, OSError) as error:
-        _say(f"error: {error}")
+        say(f"error: {error}")
         sys.exit(2)
 
 
@@ -270,53 +268,3 @@ def _keywords(pairs: list[str] | None) -> dict[str, Any]:
             value = text
         keywords[key.replace("-", "_")] = value
     return keywords
-
-
-def _report(record: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(record), flush=True)
-    if record["status"] == "failed":
-        _say(f"error: {record['error']}")
-    elif record["status"] == "skipped":
-        _say(f"{record['output']}: already done")
-    else:
-        _say(f"{record['output']}: sigma {record['sigma']:.3g} ({record['noise']['model']}), {record['seconds']:.1f} s")
-        for warning in record["warnings"]:
-            _say(f"warning: {record['input']}: {warning}")
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _say(text: str) -> None:
-    print(_one_line(text), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str], Callable[[Any], None]]]:
-    """Yield a function that relabels the bar and returns an observer for it."""
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True, soft_wrap=True, markup=False, highlight=False, emoji=False)
-    label = progress.TextColumn("{task.description}", markup=False)
-    columns = (label, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
-    hidden = not console.is_terminal or os.environ.get("RANK", "0") != "0"
-    # It is drawn without a thread of its own, whose locks a forked worker would inherit.
-    with progress.Progress(
-        *columns, console=console, transient=True, disable=hidden, redirect_stdout=False, auto_refresh=False
-    ) as bar:
-        task, drawn = bar.add_task("", total=None), 0.0
-
-        def observer(state: Any) -> None:
-            nonlocal drawn
-            if time.monotonic() - drawn > 0.1:
-                bar.update(task, completed=state.step, total=state.steps, refresh=True)
-                drawn = time.monotonic()
-
-        def watch(name: str) -> Callable[[Any], None]:
-            bar.reset(task, description=_one_line(name))
-            return observer
-
-        yield watch
