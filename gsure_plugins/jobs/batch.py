@@ -30,7 +30,7 @@ from gsure_plugins.jobs.workers import Failure, Task
 Record = dict[str, Any]
 _FILE_SETTINGS = ("dtype", "axes")
 # What a fit may need, for the networks and for each sample of the result.
-_FIT_BYTES, _SAMPLE_BYTES = 10**9, 50
+_FIT_BYTES, _SAMPLE_BYTES = 10**9, 56
 _STEPS_A_FILE = 1000
 
 
