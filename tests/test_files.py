@@ -375,3 +375,10 @@ def test_axes_apply_only_where_a_file_has_no_labels(gsure):
     assert "pages" not in restored(gsure, "plain.tif", "out.tif", "--axes", "YXC")
     np.testing.assert_array_equal(tifffile.imread("out.tif"), pixels(np.uint8, 6))
     assert "its own axes, YXS" in notes(gsure, "out.tif", "again.tif", "--axes", "ZYX")
+
+
+def test_degrading_saturates_as_a_sensor_does_without_a_warning(gsure):
+    tifffile.imwrite("white.tif", np.full((16, 16), 65000, np.uint16))
+    assert gsure("degrade", "white.tif", "-o", "noisy.tif", "--sigma", 0.1) == (0, "", "")
+    noisy = tifffile.imread("noisy.tif")
+    assert noisy.dtype == np.uint16 and noisy.max() == 65535

@@ -22,14 +22,15 @@ class Draft:
     Args:
         scale: How many times finer the results are.
         dtype: The output's type. By default it is the input's, where the format has it.
-        widen: Whether to write floats where a result outgrows that default.
+        saturate: Cut off what outgrows that type without a word, as a sensor does. Otherwise it is written as floats
+            where that may be, and noted.
     """
 
-    def __init__(self, picture: Picture, path: Path, scale: float, dtype: str | None, widen: bool) -> None:
+    def __init__(self, picture: Picture, path: Path, scale: float, dtype: str | None, saturate: bool = False) -> None:
         self.source, self.scale = suited_to(path, picture, scale, dtype), scale
         photo_types = PHOTO_TYPES.get(suffix_of(path))
         self._stacks = [
-            _Pages(stack, *_storage(stack, dtype, photo_types), widen and not dtype and not photo_types)
+            _Pages(stack, *_storage(stack, dtype, photo_types), not dtype and not photo_types, saturate)
             for stack in self.source.stacks
         ]
         self._places = [(pages, index) for pages in self._stacks for index in range(len(pages.stack.pages))]
@@ -58,8 +59,8 @@ class Draft:
 class _Pages:
     """The results for one stack. Its values are multiplied by ``gain`` and stored as ``dtype``."""
 
-    def __init__(self, stack: Stack, dtype: np.dtype, gain: float, widen: bool) -> None:
-        self.stack, self.dtype, self.gain = stack, dtype, gain
+    def __init__(self, stack: Stack, dtype: np.dtype, gain: float, widen: bool, saturate: bool) -> None:
+        self.stack, self.dtype, self.gain, self.saturate = stack, dtype, gain, saturate
         # Opacity, inks and colour profiles define a white, and viewers would show floats in counts as blank.
         self.widen = widen and not (stack.alpha or stack.profile) and stack.photometric in (None, "minisblack", "rgb")
         self.results: dict[int, np.ndarray] = {}
@@ -107,7 +108,7 @@ class _Pages:
 
     def _type_for(self, peak: float, wider: np.dtype) -> np.dtype:
         largest = limits(self.dtype)[1]
-        if peak <= _OVERSHOOT * largest:
+        if self.saturate or peak <= _OVERSHOOT * largest:
             return self.dtype
         remedy = f"so it is written as {wider}, in the same units"
         if not self.widen:

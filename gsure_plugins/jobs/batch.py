@@ -152,7 +152,7 @@ class _File:
             return
         scale = batch.settings["scale"]
         picture = read_picture(job.source, scale, batch.settings["axes"])
-        self.draft = Draft(picture, job.output, scale, batch.settings["dtype"], widen=True)
+        self.draft = Draft(picture, job.output, scale, batch.settings["dtype"])
         self.pages = 1 if self.is_done else len(self.draft)
         for path in filter(None, (None if self.is_done else job.output, job.report)):
             claim(path, batch.overwrite)

@@ -16,7 +16,7 @@ def degrade_file(
     """Returns notes on what could not be kept. Like a sensor, the output's type cuts off what it cannot hold."""
     check_size(1, 1, 1, settings["scale"])
     refuse_inputs([output], [source, kernel_file(settings["kernel"] or source)])
-    draft = Draft(read_picture(source, axes=axes), output, 1 / settings["scale"], dtype, widen=False)
+    draft = Draft(read_picture(source, axes=axes), output, 1 / settings["scale"], dtype, saturate=True)
     claim(output, overwrite)
     for number, page in enumerate(draft.measurements()):
         draft.put(number, api.degrade(page, **settings))
