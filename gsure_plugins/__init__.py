@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from gsure_plugins.plugins import hookimpl
 
 if TYPE_CHECKING:
-    from gsure_plugins.api import degrade, restore
+    from gsure_plugins.api import degrade, restore, save_start
     from gsure_plugins.tuning import risk, tune
 
-__all__ = ["degrade", "hookimpl", "restore", "risk", "tune"]
+__all__ = ["degrade", "hookimpl", "restore", "risk", "save_start", "tune"]
 __version__ = "0.1.0"
 
-_HOMES = {"restore": "api", "degrade": "api", "risk": "tuning", "tune": "tuning"}
+_HOMES = {"restore": "api", "degrade": "api", "save_start": "api", "risk": "tuning", "tune": "tuning"}
 _MODULES = ("errors", "fitting", "io", "loss", "models", "networks", "optim", "physics", "problem", "testing", "tiling")
 
 

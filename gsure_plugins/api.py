@@ -5,23 +5,36 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from deepinv.physics import ZeroNoise
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from gsure_plugins.arrays import check_sigma, check_size, checked_image, full_range, to_array, to_float, to_tensor
+from gsure_plugins.arrays import (
+    check_sigma,
+    check_size,
+    checked_image,
+    checked_mask,
+    full_range,
+    to_array,
+    to_float,
+    to_tensor,
+)
 from gsure_plugins.by_name import Options, build_method, build_physics, choose_device
-from gsure_plugins.diagnosis import NEGATIVE_RISK, residual_warnings
-from gsure_plugins.errors import RestorationWarning
+from gsure_plugins.diagnosis import NEGATIVE_RISK, mask_warnings, residual_warnings
+from gsure_plugins.errors import RestorationWarning, require
 from gsure_plugins.fitting import Observer, as_method
 from gsure_plugins.fitting.outcome import ignore
-from gsure_plugins.io import resolve_kernel
+from gsure_plugins.given_kernel import PEDESTAL, shift_warnings, with_its_pedestal
+from gsure_plugins.io import resolve_kernel, write_atomically
+from gsure_plugins.models.self_trained.weights import write_weights
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.tensors import seeded
+from gsure_plugins.physics.kernels import has_pedestal
 from gsure_plugins.problem.borders import measure_with_real_borders
 from gsure_plugins.problem.units import as_given, unit_range
 from gsure_plugins.report import Result
@@ -40,7 +53,9 @@ def restore(
     seed: int = 0,
     *,
     device: str | torch.device | None = None,
+    mask: ArrayLike | None = None,
     trust_kernel: bool = False,
+    centre_kernel: bool = False,
     options: Options = None,
     operator: str | None = None,
     operator_options: Options = None,
@@ -58,10 +73,13 @@ def restore(
         scale: The enlargement.
         sigma: The noise's standard deviation in the result's units. ``None`` estimates the noise.
         method: A registered name, or a Reconstructor.
-        effort: ``"quick"``, ``"standard"`` or ``"best"``, for methods that have efforts.
+        effort: ``"instant"``, ``"quick"``, ``"standard"`` or ``"best"``, for methods that have efforts.
         device: ``None`` takes a GPU if there is one.
+        mask: ``(H, W)`` or of the image's shape, and true or non-zero where samples are to be ignored. Like NaN and a
+            masked array's own, those come back as they went in.
         trust_kernel: Use the kernel as given, even if the image shows that it is upside down, has a background
             under it or is of the wrong width.
+        centre_kernel: Move the kernel, by whole pixels, so that its centre of mass is at its centre.
         options: Keywords for the method, such as ``{"steps": 500}``.
         operator: A registered operator in place of the convolution, built with ``operator_options``.
         denoiser: For the plug-and-play methods: a denoiser, or a registered one's name with ``denoiser_options``.
@@ -71,13 +89,15 @@ def restore(
     started = time.perf_counter()
     stored, device = checked_image(image, scale), choose_device(device)
     check_sigma(sigma, stored)
+    ignored = checked_mask(mask, image)
     model = as_method(build_method(method, effort, seed, options, denoiser, denoiser_options, loss), seed)
     model = model if model.bounded_memory else Tiled(model, seed=seed)
     values, kernel = to_float(stored), resolve_kernel(kernel)
     y = to_tensor(values, device)
     with seeded(seed, device):
         size = (y.shape[1], y.shape[2] * scale, y.shape[3] * scale)
-        physics = build_physics(size, kernel, scale, operator, operator_options, device, trust_kernel)
+        physics = build_physics(size, kernel, scale, operator, operator_options, device, trust_kernel, centre_kernel)
+    with_pedestal = None if trust_kernel else with_its_pedestal(kernel, scale, size)
     physics.noise_model = ZeroNoise() if sigma is None else SensorNoise(sigma)
     plan = model.plan()
     plan = replace(
@@ -88,14 +108,19 @@ def restore(
         rounding=0.0 if stored.dtype.kind == "f" else 1 / full_range(stored.dtype) / math.sqrt(12),
         trust_kernel=trust_kernel or operator is not None,
         threshold_by_noise=operator is None,
+        pedestal_kernel=None if centre_kernel else with_pedestal,
+        mask=None if ignored is None else to_tensor(ignored, device),
     )
     outcome, prepared, solution = model.runs(y, physics, plan, observer)[0]
 
     given, residual = prepared.given, prepared.residual(solution)
-    risk = outcome.risk if y.min() < y.max() else math.nan  # a blank page has no error to estimate
-    messages = (
-        prepared.warnings + outcome.warnings + residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0)
-    )
+    risk = outcome.risk if given.y.min() < given.y.max() else math.nan  # a blank page has no error to estimate
+    used = given.physics.filter[0].cpu().numpy() if given.physics.is_local else None
+    kept_pedestal = with_pedestal is not None and np.array_equal(used, with_pedestal.astype(np.float32))
+    messages = [PEDESTAL] * (not trust_kernel and has_pedestal(kernel) and not kept_pedestal)
+    messages += [] if used is None or trust_kernel else shift_warnings(used, given.physics.factor)
+    messages += mask_warnings(mask) + prepared.warnings + outcome.warnings
+    messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0)
     for message in messages:
         warnings.warn(message, RestorationWarning, stacklevel=2)
     restored = to_array(outcome.image, values)
@@ -124,8 +149,15 @@ def restore(
         warnings=messages,
         measurement=values,
         residual=to_array(residual, values),
-        kernel=given.physics.filter[0].cpu().numpy() if given.physics.is_local else None,
+        kernel=used,
+        flagged={kind: to_array(where.expand_as(y), values, bool) for kind, where in prepared.flagged.items()},
+        network=outcome.network,
     )
+
+
+def save_start(network: nn.Module | None, path: str | Path) -> None:
+    """Write a result's ``network`` to a ``.npz`` file, which the default method takes as its ``start``."""
+    write_atomically(Path(path), partial(write_weights, network))
 
 
 def degrade(
@@ -146,6 +178,7 @@ def degrade(
     stored = checked_image(image, 1)
     check_sigma(sigma, stored)
     check_size(1, 1, 1, scale)
+    require(np.isfinite(stored).all(), "the image to degrade contains NaN or infinity")
     values, device = to_float(stored), torch.device("cpu")
     x, noise = to_tensor(values, device).float(), SensorNoise(sigma)
     with seeded(seed, device):

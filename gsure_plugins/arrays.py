@@ -35,9 +35,19 @@ def checked_image(image: ArrayLike, scale: int) -> np.ndarray:
         f"channels, not {array.shape}",
     )
     check_size(height, width, channels, scale)
-    missing = array.size - np.count_nonzero(np.isfinite(array))
-    require(not missing, f"the image contains NaN or infinity in {missing:,} samples; fill or crop them first")
     return array
+
+
+def checked_mask(mask: ArrayLike | None, image: ArrayLike) -> np.ndarray | None:
+    """``(H, W, 1 or C)``, and true for the samples to ignore: by ``mask``, or by a masked array's own."""
+    shape, own = np.shape(image), np.ma.getmask(image)
+    if mask is None:
+        return np.atleast_3d(own) if own.any() else None
+    mask = np.asarray(mask)
+    require(mask.dtype.kind in "biuf", f"the mask must be an array of booleans or numbers, not of {mask.dtype}")
+    allowed = (shape[:2], (*shape[:2], 1), shape)
+    require(mask.shape in allowed, f"the mask has the shape {mask.shape}, and the image {shape}")
+    return np.atleast_3d(mask != 0) | np.atleast_3d(own)
 
 
 def check_sigma(sigma: float | None, stored: np.ndarray) -> None:
@@ -63,7 +73,7 @@ def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)[None].to(device).contiguous()
 
 
-def to_array(tensor: Tensor, like: np.ndarray) -> np.ndarray:
+def to_array(tensor: Tensor, like: np.ndarray, dtype: type | None = None) -> np.ndarray:
     """Channels last in ``like``'s precision, and without a channel axis if neither needs one."""
-    array = tensor[0].permute(1, 2, 0).cpu().numpy().astype(like.dtype, order="C")
+    array = tensor[0].permute(1, 2, 0).cpu().numpy().astype(dtype or like.dtype, order="C")
     return array[..., 0] if like.ndim == 2 and array.shape[2] == 1 else array

@@ -13,7 +13,7 @@ from gsure_plugins.errors import InputError, require
 from gsure_plugins.models.efforts import EFFORTS
 from gsure_plugins.physics import ThresholdedDownsampling
 from gsure_plugins.physics.convert import require_linear
-from gsure_plugins.physics.kernels import make_kernel
+from gsure_plugins.physics.kernels import centred, make_kernel
 
 Options = Mapping[str, Any] | None
 
@@ -71,9 +71,11 @@ def build_physics(
     options: Options,
     device: torch.device,
     trust_kernel: bool = False,
+    centre_kernel: bool = False,
 ) -> Any:
     require(operator or not options, "operator options need an operator")
-    filter = torch.from_numpy(make_kernel(kernel, scale, img_size, trust_kernel)).float()[None].to(device)
+    weights = make_kernel(kernel, scale, img_size, trust_kernel)
+    filter = torch.from_numpy(centred(weights, scale) if centre_kernel else weights).float()[None].to(device)
     if operator is None:
         return ThresholdedDownsampling(img_size, filter, scale)
     target = plugins.load("operator", operator)

@@ -35,7 +35,7 @@ Scale = Annotated[
     int, Option(metavar="N", help="The ratio of the sharp size to the measured. Alone, it means bicubic.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
-Effort = Annotated[str, Option(metavar="quick|standard|best", help="How long the default method trains.")]
+Effort = Annotated[str, Option(metavar="instant|quick|standard|best", help="How long the default method adapts.")]
 Device = Annotated[str | None, Option(metavar="cpu|cuda|cuda:N", help="By default, a GPU if there is one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 Operator = Annotated[str | None, Option(metavar="NAME", help="A registered operator in place of the convolution.")]
@@ -81,6 +81,15 @@ def restore(
     seed: Seed = 0,
     device: Device = None,
     trust_kernel: Annotated[bool, Option("--trust-kernel", help="Never correct the kernel.")] = False,
+    centre_kernel: Annotated[
+        bool, Option("--centre-kernel", help="Move the kernel's centre of mass to its centre.")
+    ] = False,
+    mask: Annotated[
+        Path | None, Option(metavar="FILE", help="An image that is non-zero where samples are to be ignored.")
+    ] = None,
+    save_start: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Keep the adapted network, for `--option start=FILE.npz`.")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.png", help="Also draw the result and its checks.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
     overwrite: Overwrite = False,
@@ -106,7 +115,9 @@ def restore(
         "seed": seed,
         "device": device,
         "trust_kernel": trust_kernel,
-        "options": _keywords(option),
+        "centre_kernel": centre_kernel,
+        "mask": mask and str(mask),
+        "options": (options := _keywords(option)),
         "operator": operator,
         "operator_options": _keywords(operator_option),
         "denoiser": denoiser,
@@ -121,7 +132,8 @@ def restore(
     require(any(path.exists() for path in inputs), f"{inputs[0]}: no such file")
     from gsure_plugins import jobs
 
-    batch = jobs.Batch(jobs.plan(inputs, output, report, kernel), settings, overwrite, workers)
+    planned = jobs.plan(inputs, output, report, save_start, [kernel, settings["mask"], options.get("start")])
+    batch = jobs.Batch(planned, settings, overwrite, workers)
     with progress_bar() as watch:
         observer = watch(f"{len(batch.jobs)} files" if len(batch.jobs) > 1 else batch.jobs[0].source.name)
         failures = batch.run(lambda record: print_record(record, as_json), observer)
@@ -217,6 +229,23 @@ def benchmark(
         bench.draw(rows, plots)
     if any("error" in row for row in rows):
         raise typer.Exit(1)
+
+
+@app.command()
+def pretrain(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.npz", help="For `--option start=FILE.npz`.")],
+    steps: Annotated[int, Option(metavar="N", help="Each trains on eight patches.")] = 30000,
+    scenes: Annotated[int, Option(metavar="N", help="How many to draw.")] = 1500,
+    seed: Seed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train the default method's start on scenes that a program draws. Run it again to resume."""
+    from gsure_plugins import jobs
+
+    jobs.use_threads()
+    for done, gain in jobs.pretrain(output, steps, scenes, seed, device, overwrite):
+        say(f"step {done} of {steps}: {gain:.2f} dB")
 
 
 def main() -> None:

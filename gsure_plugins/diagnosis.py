@@ -1,12 +1,21 @@
 """Tell from the residual whether the kernel and the noise model fit the measurement."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.grids import from_spectrum, spatial_axes
 
 NEGATIVE_RISK = "the risk estimate is negative and withheld: the noise level is too high, or the image small or flat"
+
+
+def mask_warnings(mask: ArrayLike | None) -> list[str]:
+    """Libraries disagree on what a mask's ones mean."""
+    if mask is None or (share := np.mean(np.asarray(mask) != 0)) <= 0.5:
+        return []
+    return [f"the mask hides {share:.0%} of the image: it is the non-zero samples that are ignored"]
 
 
 def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:

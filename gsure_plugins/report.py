@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from torch import nn
 
 _ZOOM, _OVERVIEW = 96, 1000
+_FLAG_COLOURS = {"missing": "cyan", "masked": "royalblue", "overlay": "lime", "defect": "red", "clipped": "orange"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Result:
         warnings: Reasons not to trust the image.
         residual: The measurement minus the degraded result, in units of the noise's standard deviation.
         kernel: The ``(C, h, w)`` filter, or ``None`` for an operator that is no convolution.
+        flagged: The samples that were not taken at face value, as boolean arrays of the input's shape. Only the kinds
+            that were found are listed, of ``"missing"``, ``"masked"``, ``"overlay"``, ``"defect"`` and ``"clipped"``.
+        network: The default method's, as adapted to this image. It can be the ``start`` for further images.
     """
 
     image: np.ndarray = field(repr=False)
@@ -41,6 +47,8 @@ class Result:
     measurement: np.ndarray = field(repr=False)
     residual: np.ndarray = field(repr=False)
     kernel: np.ndarray | None = field(repr=False)
+    flagged: dict[str, np.ndarray] = field(repr=False, default_factory=dict)
+    network: "nn.Module | None" = field(repr=False, default=None)
 
     def summary(self) -> dict[str, Any]:
         """All but the arrays, ready for JSON."""
@@ -49,6 +57,7 @@ class Result:
             "sigma": self.sigma,
             "noise": self.noise,
             "risk": self.risk if math.isfinite(self.risk) else None,
+            "flagged": {kind: int(where.sum()) for kind, where in self.flagged.items()},
             "seconds": self.seconds,
             "warnings": self.warnings,
         }
@@ -59,19 +68,34 @@ class Result:
 
         figure = Figure(figsize=(15, 8), layout="constrained")
         axes = figure.subplot_mosaic(
-            [["in", "out", "residual", "spectrum"], ["in zoom", "out zoom", "residual", "risk"]]
+            [["in", "out", "residual", "spectrum"], ["in zoom", "out zoom", "flagged", "risk"]]
         )
         stride = math.ceil(max(self.image.shape[:2]) / _OVERVIEW)
-        limits = np.percentile(self.image[::stride, ::stride], (0.1, 99.9))
-        zoom = _busiest_square(self.image, stride)
+        shown = self._scene()
+        limits = np.nanpercentile(shown[::stride, ::stride], (0.1, 99.9))
+        zoom = _busiest_square(shown, stride)
         for name, title, image in (("in", "Input", self.measurement), ("out", "Result", self.image)):
             _show(axes[name], axes[f"{name} zoom"], title, image, self.image.shape[:2], zoom, limits)
         _show_residual(axes["residual"], self.residual)
+        _show_flagged(axes["flagged"], self.flagged)
         _show_spectrum(axes["spectrum"], self.kernel, self.settings["threshold"], self.settings["scale"])
         _show_risk(axes["risk"], self.history)
         heading = f"{self.settings['method']}, {self.noise['model']} noise, σ = {self.sigma:.3g}, {self.seconds:.1f} s"
         figure.suptitle("\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False)
         return figure
+
+    def _scene(self) -> np.ndarray:
+        """The image with NaN for what came back as it went in, which would set the range of the picture."""
+        kept = [
+            np.atleast_3d(self.flagged[kind]).any(2)
+            for kind in ("missing", "masked", "overlay")
+            if kind in self.flagged
+        ]
+        if not kept or self.kernel is None:
+            return self.image
+        scale, image = self.settings["scale"], self.image.copy()
+        image[np.any(kept, 0).repeat(scale, 0).repeat(scale, 1)] = np.nan
+        return image
 
 
 def _busiest_square(image: np.ndarray, stride: int) -> tuple[int, int, int]:
@@ -81,7 +105,7 @@ def _busiest_square(image: np.ndarray, stride: int) -> tuple[int, int, int]:
 
     def edges(corner: tuple[int, int]) -> float:
         square = image[corner[0] : corner[0] + side, corner[1] : corner[1] + side]
-        return float(np.abs(square[1:, 1:] - square[:-1, :-1]).sum())
+        return float(np.nansum(np.abs(square[1:, 1:] - square[:-1, :-1])))
 
     return *max(((int(top), int(left)) for top in rows for left in columns), key=edges), side
 
@@ -117,6 +141,23 @@ def _show_residual(axes: "Axes", residual: np.ndarray) -> None:
     picture = axes.imshow(layers.sum(2) / math.sqrt(layers.shape[2]), "RdBu", vmin=-3, vmax=3)
     axes.figure.colorbar(picture, ax=axes, location="bottom", panchor=False, label="standard deviations")
     axes.set(title="Residual: should look like noise", xticks=[], yticks=[])
+
+
+def _show_flagged(axes: "Axes", flagged: dict[str, np.ndarray]) -> None:
+    from matplotlib.colors import ListedColormap
+
+    axes.set(
+        title="Samples set aside" if flagged else "Every sample was used", xticks=[], yticks=[], frame_on=bool(flagged)
+    )
+    for kind, where in flagged.items():
+        pixels = np.atleast_3d(where).any(2)
+        stride = math.ceil(max(pixels.shape) / _ZOOM / 3)
+        # Reduced by their maximum, so that a single sample stays visible.
+        marks = maximum_filter(pixels, stride)[::stride, ::stride]
+        axes.imshow(np.where(marks, 1, np.nan), ListedColormap([_FLAG_COLOURS[kind]]), interpolation="nearest")
+        axes.plot([], [], "s", color=_FLAG_COLOURS[kind], label=f"{kind}: {where.sum():,}")
+    if flagged:
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
 
 
 def _show_spectrum(axes: "Axes", kernel: np.ndarray | None, threshold: float, scale: int) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +18,12 @@ def print_record(record: dict[str, Any], as_json: bool) -> None:
     elif record["status"] == "skipped":
         say(f"{record['output']}: already done")
     else:
-        say(f"{record['output']}: sigma {record['sigma']:.3g} ({record['noise']['model']}), {record['seconds']:.1f} s")
+        flagged = Counter[str]()
+        for page in record.get("pages", [record]):
+            flagged.update(page["flagged"])
+        found = "; samples " + ", ".join(f"{kind}: {count:,}" for kind, count in flagged.items()) if flagged else ""
+        noise = f"sigma {record['sigma']:.3g} ({record['noise']['model']})"
+        say(f"{record['output']}: {noise}, {record['seconds']:.1f} s{found}")
         for warning in record["warnings"]:
             say(f"warning: {record['input']}: {warning}")
 

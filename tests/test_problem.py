@@ -93,7 +93,7 @@ def test_a_bounded_sample_gets_the_mean_of_a_truncated_gaussian():
     y, expected = torch.tensor([[[[0.0, 0.5, 1.0]]]]), torch.tensor([[[[0.1, 0.4, 0.7]]]])
     problem = Problem(y, None, SensorNoise(0.2), torch.tensor([[[[AT_MOST, 0, AT_LEAST]]]]), torch.ones(1, 1))
     below, above = stats.truncnorm.mean([-np.inf, 1.5], [-0.5, np.inf], [0.1, 0.7], 0.2)
-    np.testing.assert_allclose(Reviser(problem)(expected).ravel(), [below, 0.5, above], rtol=1e-5)
+    np.testing.assert_allclose(Reviser(problem).declip(expected).ravel(), [below, 0.5, above], rtol=1e-5)
 
 
 @pytest.mark.parametrize("grid", [(72, 80), (12, 48, 52)])

@@ -22,6 +22,9 @@ from gsure_plugins.problem import Plan, Prepared, Problem, prepare
 from gsure_plugins.problem.batches import single_samples
 from gsure_plugins.problem.borders import has_real_borders
 from gsure_plugins.problem.samples import settled
+from gsure_plugins.problem.shadows import find_shadows
+
+_MOST_SHADOW_FITS = 2
 
 
 class Run(NamedTuple):
@@ -105,6 +108,19 @@ class Method(Reconstructor):
             return [self._run(*sample, plan, observer) for sample in single_samples(y, physics, self.sigma)]
 
     def _run(self, y: Tensor, physics: Physics, plan: Plan, observer: Observer) -> Run:
+        run = self._fit(y, physics, plan, observer)
+        first = run.prepared
+        for _ in range(_MOST_SHADOW_FITS):
+            if not (shadows := find_shadows(y, physics.noise_model, plan, run.prepared, run.outcome.image)):
+                break
+            y, plan, bright = shadows.y, shadows.plan, run.outcome.image
+            run = self._fit(y, shadows.physics, plan, ignore)
+            run.outcome.image = torch.where(shadows.bright, bright, run.outcome.image)
+        run.prepared.flagged, run.prepared.warnings = first.flagged, first.warnings
+        run.prepared.kernel_width = first.kernel_width
+        return run
+
+    def _fit(self, y: Tensor, physics: Physics, plan: Plan, observer: Observer) -> Run:
         with seeded(self.seed, y.device):
             with torch.no_grad():
                 prepared = prepare(y, physics, plan)

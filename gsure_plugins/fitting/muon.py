@@ -8,9 +8,22 @@ from torch import Tensor
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, orthogonalised by Newton-Schulz steps. Filters of one shape share each operation."""
+    """Nesterov momentum, orthogonalised by Newton-Schulz steps. Filters of one shape share each operation.
 
-    def __init__(self, filters: Iterable[Tensor], lr: float, momentum: float = 0.9) -> None:
+    Args:
+        decay: Each step shrinks the filters by this share of the rate.
+        dtype: The precision of the Newton-Schulz steps.
+    """
+
+    def __init__(
+        self,
+        filters: Iterable[Tensor],
+        lr: float,
+        momentum: float = 0.9,
+        decay: float = 0.0,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.dtype = dtype
         by_shape = defaultdict(list)
         for weight in filters:
             by_shape[weight.shape].append(weight)
@@ -22,7 +35,7 @@ class Muon(torch.optim.Optimizer):
             }
             for shape, group in by_shape.items()
         ]
-        super().__init__(groups, {"momentum": momentum})
+        super().__init__(groups, {"momentum": momentum, "decay": decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -32,13 +45,15 @@ class Muon(torch.optim.Optimizer):
             velocity = group["velocity"]
             gradient = torch.stack([weight.grad.permute(0, 2, 3, 1) for weight in group["params"]]).view_as(velocity)
             velocity.lerp_(gradient, 1 - group["momentum"])
-            update = _orthogonalised(gradient.lerp_(velocity, group["momentum"])).mul_(group["lr"])
+            update = _orthogonalised(gradient.lerp_(velocity, group["momentum"]), self.dtype).mul_(group["lr"])
+            if group["decay"]:
+                torch._foreach_mul_(weights, 1 - group["decay"] * group["lr"])
             torch._foreach_sub_(weights, update.view(-1, *weights[0].shape).unbind())
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-30)
+def _orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-30)).to(dtype)
     for _ in range(3):  # five are usual, and restore no better
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    return x.to(matrices.dtype)

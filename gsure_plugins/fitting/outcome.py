@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from torch import Tensor
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Outcome:
         history: ``(step, risk)`` pairs.
         runner: ``"eager"``, ``"cuda-graph"``, or ``"eager: "`` and why no graph was captured.
         warnings: Reasons not to trust the image.
+        network: The default method's, as adapted to the image. It can be the ``start`` for further images.
     """
 
     image: Tensor
@@ -45,3 +46,4 @@ class Outcome:
     history: list[tuple[int, float]] = field(default_factory=list)
     runner: str = "eager"
     warnings: list[str] = field(default_factory=list)
+    network: nn.Module | None = field(default=None, repr=False)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt, uniform_filter
+from scipy.ndimage import uniform_filter
 
 from gsure_plugins.arrays import full_range
 from gsure_plugins.errors import require
@@ -42,7 +42,8 @@ class Draft:
     def __len__(self) -> int:
         return len(self._places)
 
-    def measurements(self) -> Iterator[np.ndarray]:
+    def measurements(self) -> Iterator[np.ma.MaskedArray]:
+        """Each page's colours, with those masked that are not measured or are fully transparent."""
         return (pages.measurement(index) for pages, index in self._places)
 
     def put(self, number: int, values: np.ndarray) -> None:
@@ -66,14 +67,10 @@ class _Pages:
         self.results: dict[int, np.ndarray] = {}
         self.notes = [f"values are multiplied by {gain:.6g}, to fill the range of {dtype}"] * (gain != 1)
 
-    def measurement(self, index: int) -> np.ndarray:
-        """The colours, with each hidden sample filled from the nearest that is not."""
+    def measurement(self, index: int) -> np.ma.MaskedArray:
         colours, hidden = self._split(self.stack.pages[index])
-        filled = np.where(hidden, colours.dtype.type(0), colours)
-        for channel in np.flatnonzero(hidden.any((0, 1)) & ~hidden.all((0, 1))):
-            nearest = distance_transform_edt(hidden[..., channel], return_distances=False, return_indices=True)
-            filled[..., channel] = colours[..., channel][tuple(nearest)]
-        return filled
+        # A page with nothing to restore is a blank one, and `put` gives it its samples back.
+        return np.ma.masked_array(np.zeros_like(colours)) if hidden.all() else np.ma.masked_array(colours, hidden)
 
     def put(self, index: int, values: np.ndarray) -> None:
         """Store a result, with opacity and the hidden samples as they came."""

@@ -10,6 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from io import BytesIO
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,22 +23,26 @@ from gsure_plugins.by_name import build_method, choose_device
 from gsure_plugins.errors import RestorationWarning, require
 from gsure_plugins.fitting import Observer, Progress
 from gsure_plugins.io import Draft, is_stamped, read_picture, resolve_kernel, write_atomically, write_picture
+from gsure_plugins.io.calibration import PixelSize, kernel_pixel_size, pixel_size
 from gsure_plugins.jobs import machine, workers
 from gsure_plugins.jobs.planning import Job, claim
 from gsure_plugins.jobs.ranks import Rank
 from gsure_plugins.jobs.workers import Failure, Task
+from gsure_plugins.models.self_trained.weights import write_weights
+from gsure_plugins.physics.kernels import resampled
 
 Record = dict[str, Any]
 _FILE_SETTINGS = ("dtype", "axes")
 # What a fit may need, for the networks and for each sample of the result.
 _FIT_BYTES, _SAMPLE_BYTES = 10**9, 56
 _STEPS_A_FILE = 1000
+_SAME_SIZE = 0.02  # calibrations are rounded, and this changes no result visibly
 
 
 class _Page(NamedTuple):
     image: np.ndarray
     summary: Record
-    report: bytes
+    extras: dict[Path, bytes]
 
 
 @dataclass
@@ -53,15 +58,21 @@ class Batch:
     overwrite: bool = False
     workers: int | None = None
     kernel: Any = field(init=False)
+    kernel_pixel: PixelSize | None = field(init=False)
+    masks: list[np.ndarray] = field(init=False)
 
     def __post_init__(self) -> None:
         machine.use_threads(1)  # a process that has used more cannot be forked
         self.kernel = resolve_kernel(self.settings["kernel"])
+        self.kernel_pixel = None if self.settings["trust_kernel"] else kernel_pixel_size(self.settings["kernel"])
+        self.masks = _read_masks(Path(self.settings["mask"])) if self.settings["mask"] else []
         # Fail once on a bad setting, and not once for each file.
         check_size(1, 1, 1, self.settings["scale"])
         choose_device(self.settings["device"])
         names = ("method", "effort", "seed", "options", "denoiser", "denoiser_options", "loss")
-        build_method(**{name: self.settings[name] for name in names})
+        model = build_method(**{name: self.settings[name] for name in names})
+        saves = any(job.start for job in self.jobs)
+        require(not saves or hasattr(model, "start"), "only the default method has a network for --save-start")
 
     def run(self, tell: Callable[[Record], None], observer: Observer) -> int:
         """Do this process's share of the jobs, and tell a record of each, in their order.
@@ -92,7 +103,9 @@ class Batch:
     def stamp(self, source: Path) -> str:
         """Names the input's bytes and the settings. It is stored in the output, so its form must not change."""
         kernel = self.kernel.tolist() if isinstance(self.kernel, np.ndarray) else self.kernel
-        settings = self.settings | {"kernel": kernel, "device": None}
+        settings = self.settings | {"kernel": kernel, "device": None, "mask": _digest(self.settings["mask"])}
+        if "start" in settings["options"]:
+            settings["options"] = settings["options"] | {"start": _digest(settings["options"]["start"])}
         # Unset options are left out, so that adding one later keeps old stamps valid.
         given = {key: value for key, value in settings.items() if value not in (None, {}) and value is not False}
         with source.open("rb") as file:
@@ -112,7 +125,8 @@ class _File:
         self.pages, self.pages_done = 1, 0.0
         self.fractions: dict[int, float] = {}
         self.summaries: dict[int, Record] = {}
-        self.report = b""
+        self.extras: dict[Path, bytes] = {}
+        self.kernel, self.notes = batch.kernel, list[str]()
 
     def fraction(self) -> float:
         return 1.0 if self.record else self.pages_done / self.pages
@@ -121,15 +135,15 @@ class _File:
         """One for each page that is needed, where ``most`` may run at once, and the batch has so many files."""
         settings = self.batch.settings
         keywords = {key: value for key, value in settings.items() if key not in _FILE_SETTINGS}
-        keywords |= {"kernel": self.batch.kernel, "device": device}
         try:
             self._open()
+            keywords |= {"kernel": self.kernel, "device": device}
             at_once = min(files * self.pages, most)
             for number, page in enumerate(() if self.record else islice(self.draft.measurements(), self.pages)):
-                report = self.job.report if number == 0 else None
+                mask = self.batch.masks[number % len(self.batch.masks)] if self.batch.masks else None
                 yield Task(
-                    partial(_restore_page, page, keywords, report),
-                    threads=machine.threads_each(at_once),
+                    partial(_restore_page, page, keywords | {"mask": mask}, self.job if number == 0 else None),
+                    threads=machine.threads_each(at_once, page[..., 0].size * settings["scale"] ** 2),
                     memory=_FIT_BYTES + _SAMPLE_BYTES * page.size * settings["scale"] ** 2,
                     is_alone=at_once == 1,
                     on_progress=partial(self._advance, number),
@@ -147,15 +161,29 @@ class _File:
         self.stamp = batch.stamp(job.source)
         # Such an output may have been edited since, so it is kept even if its report is still to be drawn.
         self.is_done = not batch.overwrite and is_stamped(job.output, self.stamp)
-        if self.is_done and (job.report is None or job.report.exists()):
+        if self.is_done and all(path.exists() for path in job.extras()):
             self._end("skipped")
             return
         scale = batch.settings["scale"]
         picture = read_picture(job.source, scale, batch.settings["axes"])
         self.draft = Draft(picture, job.output, scale, batch.settings["dtype"])
         self.pages = 1 if self.is_done else len(self.draft)
-        for path in filter(None, (None if self.is_done else job.output, job.report)):
+        masks = len(batch.masks)
+        require(masks in (0, 1, len(self.draft)), f"the mask has {masks} pages, and the image {len(self.draft)}")
+        self._fit_kernel_to(pixel_size(picture))
+        self.unwritten = [path for path in job.extras() if not (self.is_done and path.exists())]
+        for path in [job.output] * (not self.is_done) + self.unwritten:
             claim(path, batch.overwrite)
+
+    def _fit_kernel_to(self, pixel: PixelSize | None) -> None:
+        own, scale = self.batch.kernel_pixel, self.batch.settings["scale"]
+        if own is None or pixel is None or own.unit != pixel.unit:
+            return
+        ratios = own.down * scale / pixel.down, own.across * scale / pixel.across
+        if max(abs(ratio - 1) for ratio in ratios) > _SAME_SIZE:
+            self.kernel = resampled(self.kernel, ratios)
+            sizes = f"{own.across:.4g} {own.unit} to the result's {pixel.across / scale:.4g}"
+            self.notes.append(f"the kernel was resampled from its pixels of {sizes}")
 
     def _advance(self, number: int, fraction: float) -> None:
         self.pages_done += fraction - self.fractions.get(number, 0.0)
@@ -170,7 +198,8 @@ class _File:
         else:
             try:
                 self.draft.put(number, page.image)
-                self.summaries[number], self.report = page.summary, page.report or self.report
+                self.summaries[number] = page.summary
+                self.extras |= page.extras
                 if len(self.summaries) == self.pages:
                     self._write()
             except Exception as error:  # encoders may raise anything
@@ -186,8 +215,8 @@ class _File:
                 self.is_done = is_stamped(job.output, self.stamp)  # another run may have done the same job
                 if not self.is_done:
                     raise
-        if job.report:
-            write_atomically(job.report, lambda file: file.write(self.report), overwrite)
+        for path in self.unwritten:
+            write_atomically(path, methodcaller("write", self.extras[path]), overwrite)
         if self.is_done:
             self._end("skipped")
             return
@@ -198,7 +227,7 @@ class _File:
         if len(pages) > 1:
             record["pages"], record["seconds"] = pages, sum(page["seconds"] for page in pages)
             record["warnings"] = [f"page {n}: {text}" for n, page in enumerate(pages, 1) for text in page["warnings"]]
-        self._end("restored", **record | {"warnings": [*record["warnings"], *picture.notes]})
+        self._end("restored", **record | {"warnings": [*self.notes, *record["warnings"], *picture.notes]})
 
     def _fail(self, failure: Failure) -> None:
         source = str(self.job.source)
@@ -209,14 +238,32 @@ class _File:
         vars(self).pop("draft", None)  # the record may wait long for those before it, and the pixels need not
 
 
-def _restore_page(page: np.ndarray, keywords: dict[str, Any], report: Path | None, observer: Observer) -> _Page:
+def _restore_page(page: np.ndarray, keywords: dict[str, Any], job: Job | None, observer: Observer) -> _Page:
     with warnings.catch_warnings(action="ignore", category=RestorationWarning):  # they are in the summary
         result = api.restore(page, **keywords, observer=observer)
-    summary, drawing = result.summary(), BytesIO()
+    summary, files = result.summary(), {path: BytesIO() for path in (job.extras() if job else [])}
     summary["settings"] = summary["settings"] | {"device": str(keywords["device"]), "threads": torch.get_num_threads()}
-    if report:
-        result.plot().savefig(drawing, format=report.suffix[1:].lower())
-    return _Page(result.image, summary, drawing.getvalue())
+    if job and job.report:
+        result.plot().savefig(files[job.report], format=job.report.suffix[1:].lower())
+    if job and job.start:
+        write_weights(result.network, files[job.start])
+    return _Page(result.image, summary, {path: file.getvalue() for path, file in files.items()})
+
+
+def _read_masks(path: Path) -> list[np.ndarray]:
+    """One for each page. A mask in colour counts as grey if its channels are equal."""
+    require(path.is_file(), f"{path}: no such mask file")
+    masks = []
+    for stack in read_picture(path).stacks:
+        for page in (stack.pages[..., :-1] if stack.alpha else stack.pages) != 0:
+            masks.append(page[..., 0] if (page == page[..., :1]).all() else page)
+    return masks
+
+
+def _digest(setting: object) -> object:
+    """A file stands in a stamp by its contents."""
+    is_file = isinstance(setting, str) and Path(setting).is_file()
+    return hashlib.sha256(Path(str(setting)).read_bytes()).hexdigest() if is_file else setting
 
 
 def versions() -> dict[str, str]:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
 from gsure_plugins import api
 from gsure_plugins.arrays import check_size
 from gsure_plugins.io import Draft, kernel_file, read_picture, write_picture
@@ -19,6 +22,15 @@ def degrade_file(
     draft = Draft(read_picture(source, axes=axes), output, 1 / settings["scale"], dtype, saturate=True)
     claim(output, overwrite)
     for number, page in enumerate(draft.measurements()):
-        draft.put(number, api.degrade(page, **settings))
+        draft.put(number, api.degrade(_filled(page), **settings))
     write_picture(output, picture := draft.finish(), overwrite=overwrite)
     return picture.notes
+
+
+def _filled(page: np.ma.MaskedArray) -> np.ndarray:
+    """With each hidden sample taken from the nearest that is not."""
+    filled, hidden = page.filled(0), np.ma.getmaskarray(page)
+    for channel in np.flatnonzero(hidden.any((0, 1)) & ~hidden.all((0, 1))):
+        nearest = distance_transform_edt(hidden[..., channel], return_distances=False, return_indices=True)
+        filled[..., channel] = filled[..., channel][tuple(nearest)]
+    return filled

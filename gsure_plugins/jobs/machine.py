@@ -13,6 +13,7 @@ import torch
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SECONDS_BETWEEN_LOOKS = 0.5
+_LARGE_PAGE = 2 * 10**6
 
 
 def cores() -> int:
@@ -24,13 +25,14 @@ def free_memory() -> int:
     return min([psutil.virtual_memory().available, *(limit for (limit,) in _limits("memory.max"))])
 
 
-def threads_each(pages: int) -> int:
+def threads_each(pages: int, pixels: int = 0) -> int:
     """For each of so many pages at once.
 
     Threads wait for each other at every operation, so one that lacks a core slows all of them many times over. They
     also gain less than processes do. So they get only half of the cores, which leaves room for another command.
+    Only on a page of many ``pixels`` are the operations long enough to be worth every core.
     """
-    return _threads_asked() or max(cores() // 2 // pages, 1)
+    return _threads_asked() or max(cores() // (1 if pixels > _LARGE_PAGE else 2) // pages, 1)
 
 
 def use_threads(count: int | None = None) -> None:

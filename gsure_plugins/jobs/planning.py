@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gsure_plugins.errors import InputError, require
@@ -17,11 +17,21 @@ class Job:
     source: Path
     output: Path
     report: Path | None = None
+    start: Path | None = None
+
+    def extras(self) -> list[Path]:
+        """What is written beside the output, from its first page."""
+        return [path for path in (self.report, self.start) if path]
 
 
-def plan(inputs: Sequence[Path], output: str, report: Path | None, kernel: str | None) -> list[Job]:
-    """Pair inputs with outputs. Several inputs, or a folder, go into a folder under their own names."""
-    protected = [kernel_file(kernel)] if kernel and kernel_file(kernel).is_file() else []
+def plan(
+    inputs: Sequence[Path], output: str, report: Path | None, start: Path | None, read: Sequence[object]
+) -> list[Job]:
+    """Pair inputs with outputs. Several inputs, or a folder, go into a folder under their own names.
+
+    ``start`` is where to save the adapted network, and ``read`` holds the settings that may name a file.
+    """
+    protected = [kernel_file(name) for name in read if isinstance(name, str) and kernel_file(name).is_file()]
     sources = []
     for path in inputs:
         found = [path]
@@ -46,7 +56,10 @@ def plan(inputs: Sequence[Path], output: str, report: Path | None, kernel: str |
         report is None or report.suffix.lower() in _REPORT_SUFFIXES,
         f"the report must end in {', '.join(_REPORT_SUFFIXES)}",
     )
-    written = [path for job in jobs for path in (job.output, job.report) if path]
+    if start:
+        require(len(jobs) == 1 and start.suffix == ".npz", "--save-start needs a single input, and a .npz file")
+        jobs = [replace(jobs[0], start=start)]
+    written = [path for job in jobs for path in (job.output, *job.extras())]
     refuse_inputs(written, sources + protected)
     path, count = Counter(path.resolve() for path in written).most_common(1)[0]
     require(count == 1, f"{count} outputs would be written to {path}")

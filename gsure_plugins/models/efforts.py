@@ -8,27 +8,25 @@ class Effort:
     """Pass one to `SelfTrainedGSURE` in place of a name to change any of it.
 
     Attributes:
-        steps: Training steps. Above 500, an image takes no more than its pixels divided by ``copies``.
+        steps: Steps of adaptation to the image; 0 uses the start as it is. Above 200, an image takes no more than
+            one for every 16 of its pixels.
         copies: Synthetic patches in a step.
-        stages: Networks in a row, each of which sees what the last one left unexplained.
-        blocks: Residual blocks in each network, of ``width`` channels.
         rate: Muon's learning rate.
         symmetries: How many flips the result averages, up to 4.
-        polish: ADMM steps of the final non-local filter; 0 leaves it out.
+        polish: ADMM steps of the final non-local filter; 0 leaves it out. With no steps, so does an image that is
+            large enough for tiles.
     """
 
     steps: int
     copies: int
-    stages: int
-    blocks: int
-    width: int
     rate: float
     symmetries: int
     polish: int
 
 
 EFFORTS = {
-    "quick": Effort(steps=500, copies=2, stages=1, blocks=3, width=32, rate=0.016, symmetries=4, polish=6),
-    "standard": Effort(steps=2000, copies=2, stages=2, blocks=2, width=32, rate=0.012, symmetries=4, polish=6),
-    "best": Effort(steps=4000, copies=3, stages=3, blocks=2, width=32, rate=0.01, symmetries=4, polish=6),
+    "instant": Effort(steps=0, copies=2, rate=0.003, symmetries=1, polish=3),
+    "quick": Effort(steps=15, copies=2, rate=0.003, symmetries=1, polish=4),
+    "standard": Effort(steps=120, copies=2, rate=0.003, symmetries=2, polish=6),
+    "best": Effort(steps=700, copies=3, rate=0.003, symmetries=4, polish=6),
 }

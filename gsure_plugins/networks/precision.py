@@ -1,7 +1,7 @@
 """Run a network channels-last, in reduced precision where the hardware gains from it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -40,19 +40,24 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def reduced_precision(precision: str, device: torch.device) -> AbstractContextManager:
+    """The block that a network runs in."""
+    reduced = uses_bfloat16(precision, device) and not is_full_precision.get()
+    # A CUDA graph cannot replay autocast's cache of weights.
+    return torch.autocast(device.type, torch.bfloat16, reduced, cache_enabled=False)
+
+
 class Tuned(nn.Module):
     """A network on the fast path. Its weights, input and output stay float32."""
 
     def __init__(self, network: nn.Module, precision: str, device: torch.device) -> None:
         super().__init__()
-        self.reduced = uses_bfloat16(precision, device)
+        self.precision, self.reduced = precision, uses_bfloat16(precision, device)
         self.network = network.to(device)
         for weight in self.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor, *args: Any) -> Tensor:
-        reduced = self.reduced and not is_full_precision.get()
-        # A CUDA graph cannot replay autocast's cache of weights.
-        with torch.autocast(x.device.type, torch.bfloat16, reduced, cache_enabled=False):
+        with reduced_precision(self.precision, x.device):
             return self.network(x.contiguous(memory_format=torch.channels_last), *args).float()

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import fft, ndimage, signal
 
 from gsure_plugins import plugins
 from gsure_plugins.errors import InputError, require
@@ -75,7 +76,7 @@ def make_kernel(
         len(array) in (1, channels),
         f"the kernel has {len(array)} channels and the image {channels}; a kernel is (h, w) or (h, w, channels)",
     )
-    array = array if as_given else _without_pedestal(array)
+    array = array if as_given or isinstance(kernel, str) else _without_pedestal(array)
     array = _within(array, (height, width))
     total = array.sum((1, 2), keepdims=True)
     require((np.abs(total) > 1e-3 * np.abs(array).sum((1, 2), keepdims=True)).all(), "the kernel sums to zero")
@@ -92,6 +93,47 @@ def resized(kernel: np.ndarray, ratio: float) -> np.ndarray:
         matrix = _lanczos((taps[:, None] - ratio * taps[pad : len(taps) - pad]) / max(ratio, 1))
         matrices.append(matrix / matrix.sum(0))
     return matrices[0] @ kernel @ matrices[1].T
+
+
+def resampled(kernel: np.ndarray, ratios: tuple[float, float]) -> np.ndarray:
+    """An ``(h, w, C)`` kernel on pixels ``ratios`` times smaller, down and across. A pedestal stays flat."""
+    matrices = []
+    for taps, ratio in zip(kernel.shape, ratios, strict=False):
+        reach = math.floor(taps // 2 * ratio)
+        require(reach < MAX_KERNEL_SIZE // 2, f"on the image's pixels, the kernel would be {2 * reach} wide")
+        distance = np.arange(-reach, reach + 1)[:, None] / ratio - (np.arange(taps) - taps // 2)
+        # A larger pixel gathers the smaller ones that it covers.
+        weights = _lanczos(distance) if ratio > 1 else np.clip(0.5 / ratio + 0.5 - np.abs(distance), 0, 1)
+        matrices.append(weights / weights.sum(1, keepdims=True))
+    return np.einsum("ah,hwc,bw->abc", matrices[0], np.atleast_3d(kernel), matrices[1], optimize=True)
+
+
+def has_pedestal(kernel: str | ArrayLike | None) -> bool:
+    """For what `make_kernel` has accepted."""
+    if kernel is None or isinstance(kernel, str):
+        return False
+    array = np.moveaxis(np.atleast_3d(np.atleast_2d(kernel)), -1, 0).astype(np.float64)
+    return bool(np.abs(array - _without_pedestal(array)).sum() > 0.01 * np.abs(array).sum())
+
+
+def is_lopsided(filter: np.ndarray) -> bool:
+    """Whether a turn changes a ``(C, h, w)`` filter's shape, and not only its place."""
+    grey = filter.mean(0)
+    # On a grid twice as fine, a centre that lies between pixels makes no difference.
+    overlap = fft.irfft2(fft.rfft2(grey, [2 * n for n in grey.shape]) ** 2)
+    overlap = signal.resample(signal.resample(overlap, 2 * len(overlap)), 2 * overlap.shape[1], axis=1)
+    return bool(overlap.max() < 0.98 * np.square(grey).sum())
+
+
+def centre_offset(filter: np.ndarray, scale: int) -> np.ndarray:
+    """How far down and right of its place the centre of mass of a filter from `make_kernel` lies."""
+    return np.array(ndimage.center_of_mass(filter.mean(0))) - np.array(filter.shape[1:]) // 2 + (scale - 1) / 2
+
+
+def centred(filter: np.ndarray, scale: int) -> np.ndarray:
+    """Moved by whole pixels, to bring its centre of mass nearest to its place."""
+    offsets = np.rint(centre_offset(filter, scale)).astype(int)
+    return _trim(np.pad(filter, [(0, 0), *((max(-2 * n, 0), max(2 * n, 0)) for n in offsets)]))
 
 
 def _from_spec(spec: str, scale: int) -> ArrayLike:

@@ -1,13 +1,16 @@
 """The rule of last resort: a fixed polynomial in AᵀA, which is linear where conjugate gradients is not."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.tensors import Measurement, fixed_probe, per_sample
-from gsure_plugins.physics.base import WrappedPhysics, tensor_like
+from gsure_plugins.physics.base import Bank, WrappedPhysics, tensor_like
+from gsure_plugins.physics.wiener import IterativeWiener
 
 _SMALLEST_THRESHOLD = 0.01
 _ACCURACY = 0.01
@@ -53,6 +56,12 @@ class ThresholdedPolynomial(WrappedPhysics):
             change = weight * (previous * change + 2 * residual / radius)
             x = x + change
         return x
+
+    def damped_inverse(self, variances: Sequence[float], noise: SensorNoise) -> Bank:
+        """Only approximately, and with no gradient. The polynomial would take many times as long."""
+        power = float(noise.sigma.square().mean())
+        like = self.largest.new_empty(0)
+        return IterativeWiener(self, [power / variance for variance in variances], like, smooth=False)
 
     def prox_l2(self, z: Tensor | float | None, y: Measurement, gamma: float | Tensor, **kwargs: object) -> Tensor:
         return self.wrapped.prox_l2(z, y, gamma, **kwargs)

@@ -62,6 +62,7 @@ def gsure_losses() -> list[Loss]:
 @hookimpl
 def gsure_denoisers() -> list[Denoiser]:
     return [
+        Denoiser("learnt", f"{_MODELS}:LearntDenoiser", "The default method's start, trained on synthetic scenes"),
         Denoiser("bm3d", f"{_MODELS}:ColorBM3D", "BM3D in opponent colour"),
         Denoiser("tv", "deepinv.models:TVDenoiser", "DeepInverse's total variation"),
     ]
@@ -70,7 +71,7 @@ def gsure_denoisers() -> list[Denoiser]:
 @hookimpl
 def gsure_methods() -> list[Method]:
     return [
-        Method("self-trained", f"{_MODELS}:SelfTrainedGSURE", "The default: a small network trained on the image"),
+        Method("self-trained", f"{_MODELS}:SelfTrainedGSURE", "The default: a learnt start that adapts to the image"),
         Method("p-gsure", f"{_MODELS}:ProjectedGSURE", "Deep projected GSURE (Abu-Hussein et al.)"),
         Method("p-gsure-pnp", f"{_MODELS}.plug_and_play:p_gsure_pnp", "Projected GSURE inside P&P-ADMM"),
         Method("noise-gan", f"{_MODELS}:NoiseGANDIP", "Deep image prior with a noise critic (Han et al.)"),
@@ -80,5 +81,6 @@ def gsure_methods() -> list[Method]:
         Method("bp-dip", f"{_MODELS}:BackProjectionDIP", "Deep image prior with the back-projection loss"),
         Method("zssr", f"{_MODELS}:ZSSR", "Zero-shot super-resolution"),
         Method("pnp", f"{_MODELS}.plug_and_play:pnp", "P&P-ADMM with a least-squares data step"),
+        Method("richardson-lucy", f"{_MODELS}:RichardsonLucy", "Richardson-Lucy deconvolution, 30 iterations"),
         Method("bicubic", f"{_MODELS}:Bicubic", "Bicubic enlargement, no restoration"),
     ]

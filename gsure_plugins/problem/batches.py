@@ -26,7 +26,7 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
     """Each measurement in the batch, with a private float32 operator that has only its parameters and noise."""
     require_linear(physics)
     require(all(part.is_floating_point() for part in parts(y)), "the measurement must be a real, floating-point tensor")
-    require(flatten(y).isfinite().all(), "the measurement contains NaN or infinity")
+    require(isinstance(y, Tensor) or flatten(y).isfinite().all(), "a stacked measurement contains NaN or infinity")
     batch = len(parts(y)[0])
     for index in range(batch):
         own = copy.deepcopy(physics)

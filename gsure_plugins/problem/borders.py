@@ -11,15 +11,14 @@ from torch import Tensor
 from gsure_plugins.numerics.grids import Grid, corner, spatial_axes
 from gsure_plugins.numerics.tensors import agree, fixed_probe
 from gsure_plugins.physics import ThresholdedDownsampling
-from gsure_plugins.problem.interpolation import Interpolator
+from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MAX_MARGIN = 160
-_ROUGHNESS = 0.08
 
 
 def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
-    """Add a margin of unknown samples, and guess them: their conditional mean under a smooth prior, with noise.
+    """Add a margin of unknown samples, and guess them.
 
     ``origin`` is the pixel of the wanted image at which the first sample is centred, if that is not the first.
     """
@@ -36,10 +35,7 @@ def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
     def undo(x: Tensor) -> Tensor:
         return (x.roll(origin, spatial_axes(x)) if origin and any(origin) else x)[corner(size)]
 
-    # Taking the fresh noise from the known samples first lets correlated noise run on across their edge.
-    interpolate, noise = Interpolator(wider, _ROUGHNESS), wider.noise.draw(wider.y)
-    interpolate(wider.y.sub_(noise)).add_(noise)[corner(y.shape[2:])] = y
-    return wider, undo
+    return with_guesses(wider, y.shape[2:]), undo
 
 
 def periodic_twin(y: Tensor, physics: Physics, img_size: Grid) -> tuple[ThresholdedDownsampling, Grid] | None:

@@ -1,7 +1,9 @@
 """Which channels are restored together."""
 
+import math
 from dataclasses import replace
 
+import numpy as np
 import torch.nn.functional as F
 from scipy.sparse.csgraph import connected_components
 
@@ -9,7 +11,8 @@ from gsure_plugins.problem.problem import Problem, Undo
 
 _RELATED = 0.4  # the correlation of two channels' edges: over 0.7 in photographs, and near 0 between two stains
 _UNEQUAL = 1.5
-_MAX_GROUPS = 6  # each costs a whole fit
+_MAX_GROUPS = 6
+_LARGEST_GROUP = 15  # so that memory does not grow with the channels
 
 
 def merge_equal_channels(problem: Problem) -> tuple[Problem, Undo]:
@@ -23,10 +26,18 @@ def merge_equal_channels(problem: Problem) -> tuple[Problem, Undo]:
 
 def channel_groups(problem: Problem) -> list[list[int]]:
     """Channels that differ in brightness or noise and share no edges, as two stains do, only disturb each other."""
+    noise = problem.noise
+    if not problem.physics.is_local or noise.correlated or noise.tone is not None:
+        return [list(range(problem.physics.img_size[0]))]
+    groups = _related_channels(problem)
+    return [part.tolist() for group in groups for part in np.array_split(group, math.ceil(len(group) / _LARGEST_GROUP))]
+
+
+def _related_channels(problem: Problem) -> list[list[int]]:
     y, noise, together = problem.y, problem.noise, [list(range(problem.y.shape[1]))]
-    if not problem.physics.is_local or noise.correlated or noise.tone is not None or min(y.shape[-2:]) < 32:
-        return together
-    if all(levels.max() <= _UNEQUAL * levels.min() for levels in (problem.scale, noise.averaged(y).sigma)):
+    if min(y.shape[-2:]) < 32 or all(
+        levels.max() <= _UNEQUAL * levels.min() for levels in (problem.scale, noise.averaged(y).sigma)
+    ):
         return together
     coarse = F.avg_pool2d(y.transpose(0, 1).reshape(y.shape[1], -1, *y.shape[-2:]), 4)
     edges = (coarse[..., 1:, 1:] - coarse[..., :-1, :-1]).flatten(1)
@@ -38,4 +49,6 @@ def select_channels(problem: Problem, chosen: list[int]) -> Problem:
     scale = problem.scale.expand(-1, problem.y.shape[1])[:, chosen]
     part = replace(problem, y=problem.y[:, chosen], states=problem.states[:, chosen], scale=scale)
     part = replace(part, physics=problem.physics.of_channels(chosen))
+    if problem.floor is not None and problem.floor.shape[1] > 1:
+        part = replace(part, floor=problem.floor[:, chosen])
     return part.with_noise(problem.noise.of_channels(chosen))

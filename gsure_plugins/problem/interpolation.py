@@ -1,16 +1,33 @@
 """Guess unknown samples from the known ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from gsure_plugins.numerics.grids import Grid, corner, from_spectrum, spatial_axes, to_spectrum
 from gsure_plugins.numerics.solver import conjugate_gradients
-from gsure_plugins.problem.problem import UNKNOWN, Problem
+from gsure_plugins.numerics.windows import local_max
+from gsure_plugins.problem.problem import EXACT, UNKNOWN, Problem
 
 _MAX_ITERATIONS, _TOLERANCE = 500, 0.1  # in units of one sample's noise variance
 _SAMPLES_AT_ONCE = 2**21
+_ROUGHNESS, _BAND = 0.08, 4
+
+
+def with_guesses(problem: Problem, inside: Sequence[int] | None = None) -> Problem:
+    """Unknown samples at their conditional mean under a smooth prior, with noise. Beyond ``inside`` lies a margin."""
+    y, physics, states = problem.y, problem.physics, problem.states.clone()
+    unknown, noise, image = states == UNKNOWN, problem.noise.draw(y), corner(inside or y.shape[2:])
+    # Taking the fresh noise from the known samples first lets correlated noise run on across their edge.
+    quiet = y - noise
+    if unknown[image].any():
+        # Deep in a hole, the rough guess stands. It cannot affect a known sample, and would be slow to settle.
+        deep = ~local_max(~unknown[image], max(physics.extent) // physics.factor + _BAND)
+        states[image].masked_fill_(deep, EXACT)
+    guesses = Interpolator(replace(problem, states=states), _ROUGHNESS)(quiet).add_(noise)
+    return replace(problem, y=torch.where(unknown, guesses, y))
 
 
 class Interpolator:

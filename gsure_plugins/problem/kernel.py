@@ -1,4 +1,4 @@
-"""Correct a kernel that is upside down or has the wrong width.
+"""Correct a kernel that is upside down, has the wrong width, or has lost a pedestal that was part of it.
 
 Each correction is only proposed. It stands if a fit with it explains the image clearly better.
 """
@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import signal
 from torch import Tensor
 
-from gsure_plugins.physics.kernels import resized
+from gsure_plugins.physics.kernels import is_lopsided, resized
 from gsure_plugins.problem.kernel_evidence import KernelEvidence
 from gsure_plugins.problem.kernel_width import spectral_width
 from gsure_plugins.problem.problem import Problem
@@ -30,7 +29,7 @@ class FittedKernel(NamedTuple):
     changes: list[str]
 
 
-def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
+def fit_kernel(problem: Problem, sides: Tensor, with_pedestal: np.ndarray | None = None) -> FittedKernel:
     """For one 2-D image under a blur, whose noise is known or estimated."""
     physics, width = problem.physics, 1.0
     changes: list[str] = []
@@ -38,27 +37,27 @@ def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
         return FittedKernel(problem, width, changes)
     kernel, evidence = physics.filter[0].cpu().numpy(), cache(lambda: KernelEvidence(problem, sides))
 
-    def adopt(proposal: np.ndarray, change: str) -> bool:
+    def adopt(proposal: np.ndarray, *change: str) -> bool:
         nonlocal kernel
         given, proposed = (evidence()(torch.from_numpy(k.mean(0))) for k in (kernel, proposal))
         if is_better := proposed < given - _CLEARLY:
             kernel = proposal
-            changes.append(f"the kernel does not fit the image's blur, so {change}")
+            changes.extend(f"the kernel does not fit the image's blur, so {text}" for text in change)
         return is_better
 
-    if min(problem.y.shape[2:]) >= _SMALLEST_IMAGE and _is_lopsided(kernel):
+    # A flat level is strong evidence by itself, so here it is the kernel as given that has to fit clearly better.
+    if with_pedestal is not None and adopt(with_pedestal):
+        return FittedKernel(_with_kernel(problem, kernel), width, changes)
+    if min(problem.y.shape[2:]) >= _SMALLEST_IMAGE and is_lopsided(kernel):
         adopt(kernel[:, ::-1, ::-1].copy(), "it was turned by 180°")
     # The spectrum is judged against white noise. Any other would pass for a sharper image.
     ratio = 1.0 if problem.noise.correlated else spectral_width(problem.y, sides, kernel)
     if ratio != 1 and adopt(resized(kernel, ratio), f"it was resized to {ratio:.0%} of its width"):
         width = ratio
-    if changes:
-        physics = copy.deepcopy(physics)
-        physics.update(filter=kernel)
-    return FittedKernel(replace(problem, physics=physics), width, changes)
+    return FittedKernel(_with_kernel(problem, kernel) if changes else problem, width, changes)
 
 
-def _is_lopsided(kernel: np.ndarray) -> bool:
-    """Whether a turn changes its shape, and not only its place."""
-    overlap = signal.fftconvolve(kernel.mean(0), kernel.mean(0)).max()
-    return bool(overlap < 0.98 * np.square(kernel.mean(0)).sum())
+def _with_kernel(problem: Problem, kernel: np.ndarray) -> Problem:
+    physics = copy.deepcopy(problem.physics)
+    physics.update(filter=kernel)
+    return replace(problem, physics=physics)

@@ -4,24 +4,35 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from deepinv.physics import Physics, ZeroNoise
 from torch import Tensor
 
+from gsure_plugins.errors import require
 from gsure_plugins.noise import sensor_noise
 from gsure_plugins.noise.clipping import clipped_sides
-from gsure_plugins.numerics.grids import corner
+from gsure_plugins.numerics.grids import Grid, corner
+from gsure_plugins.numerics.windows import local_max
 from gsure_plugins.physics import thresholded
 from gsure_plugins.physics.convert import image_size
 from gsure_plugins.physics.measured_noise import measures_pixels
 from gsure_plugins.problem.borders import embed, has_real_borders, periodic_twin
 from gsure_plugins.problem.channels import merge_equal_channels
+from gsure_plugins.problem.defects import bad_lines, hot_pixels, impulses
+from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.kernel import fit_kernel
+from gsure_plugins.problem.lights import split_lights
 from gsure_plugins.problem.noise import file_floor, shown_noise, sigma_warnings
-from gsure_plugins.problem.points import split_points
-from gsure_plugins.problem.problem import EXACT, Problem, Undo
+from gsure_plugins.problem.overlays import no_data, overlays
+from gsure_plugins.problem.problem import AT_LEAST, EXACT, UNKNOWN, Problem, Undo
 from gsure_plugins.problem.samples import mark_clipped
-from gsure_plugins.problem.units import UnitsRule, as_given, rescale, unit_range
+from gsure_plugins.problem.units import UnitsRule, as_given, non_negative, rescale, unit_range
+from gsure_plugins.problem.unknown import set_aside
+
+# Each one would mislead those after it.
+_FINDERS = (("missing", no_data), ("defect", impulses), ("overlay", overlays), ("defect", bad_lines))
+_SMALLEST_INSPECTED = 16
 
 
 @dataclass(frozen=True)
@@ -33,11 +44,15 @@ class Plan:
         threshold: For the pseudo-inverse. ``None`` keeps the operator's own.
         needs_margin: Says whether a periodic operator's measurement has real borders.
         literal: Take the borders and every sample at face value, for a method that inverts nothing.
+        inspects: Look for overlays, defects, lights and shadows.
         from_file: The measurement is a user's picture. It may be compressed, or grey stored as colour, and a level
             given for its noise may be wrong.
         rounding: The standard deviation of its rounding.
         trust_kernel: Never correct the kernel.
         threshold_by_noise: With no ``threshold``, drop what holds more noise than any error.
+        pedestal_kernel: The kernel before a pedestal was subtracted, to go back to if it fits clearly better.
+        mask: True for the samples to ignore. It broadcasts to the measurement.
+        non_negative: The method keeps to a problem's ``floor``, which a measurement with no negative sample then gets.
     """
 
     units: UnitsRule = as_given
@@ -48,6 +63,10 @@ class Plan:
     rounding: float = 0.0
     trust_kernel: bool = True
     threshold_by_noise: bool = False
+    mask: Tensor | None = None
+    non_negative: bool = False
+    inspects: bool = True
+    pedestal_kernel: np.ndarray | None = None
 
 
 @dataclass
@@ -57,6 +76,7 @@ class Prepared:
     Attributes:
         given: The problem in the caller's units and on the caller's grid, with its noise and kernel settled.
         kernel_width: The ratio that the kernel was stretched by.
+        flagged: Where the samples are that were not taken at face value, by their kind.
     """
 
     problem: Problem
@@ -64,10 +84,21 @@ class Prepared:
     undos: list[Undo] = field(default_factory=list)
     kernel_width: float = 1.0
     warnings: list[str] = field(default_factory=list)
+    flagged: dict[str, Tensor] = field(default_factory=dict)
 
     def take(self, step: tuple[Problem, Undo]) -> None:
         self.problem, undo = step
         self.undos.append(undo)
+
+    def flag(self, kind: str, where: Tensor) -> None:
+        if where.any():
+            self.flagged[kind] = where | self.flagged.get(kind, False)
+
+    def set_aside(self, kind: str, where: Tensor, origin: Grid | None = None) -> None:
+        """Make samples unknown. Defects are then restored, and the others come back as they were."""
+        if where.any() and not (where | (self.problem.states == UNKNOWN)).all():
+            self.flag(kind, where)
+            self.take(set_aside(self.problem, where, kind != "defect", origin))
 
     def undo(self, x: Tensor) -> Tensor:
         """The caller's image, from a solution of ``problem``."""
@@ -94,33 +125,55 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     problem = Problem.exact(y, operator, sensor_noise(physics.noise_model, like).to(y.device))
     prepared, inverts = Prepared(problem, problem), operator.is_local and not plan.literal
 
+    _set_aside_missing(prepared, plan.mask, origin)
     if plan.from_file and operator.is_local:
-        prepared.take(merge_equal_channels(problem))
+        prepared.take(merge_equal_channels(prepared.problem))
+    inspects = inverts and plan.inspects and y.ndim == 4 and len(y) == 1 and min(y.shape[2:]) >= _SMALLEST_INSPECTED
+    for kind, find in _FINDERS if inspects else ():
+        prepared.set_aside(kind, find(prepared.problem), origin)
     sides = clipped_sides(prepared.problem.y) if operator.is_local else None
-    _settle_noise_and_kernel(prepared, sides, plan, given=not isinstance(physics.noise_model, ZeroNoise))
+    given = not isinstance(physics.noise_model, ZeroNoise)
+    _settle_noise_and_kernel(prepared, sides, plan, given)
+    if inspects:
+        prepared.set_aside("defect", hot_pixels(prepared.problem))
+    if plan.non_negative and prepared.problem.y.min() >= 0:
+        prepared.take(non_negative(prepared.problem))
     prepared.given = prepared.problem
 
     if inverts and sides is not None:
         prepared.take(mark_clipped(prepared.problem, sides))
+        prepared.flag("clipped", prepared.problem.states.abs() == 1)
+    if inspects and (without_lights := split_lights(prepared.problem)):
+        prepared.take(without_lights)
     prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))
     if origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
         prepared.take(embed(prepared.problem, origin))
-    if inverts and (without_points := split_points(prepared.problem)):
-        prepared.take(without_points)
-        prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))  # they had set its range
+    elif inverts and (prepared.problem.states == UNKNOWN).any():
+        prepared.problem = with_guesses(prepared.problem)
     return prepared
+
+
+def _set_aside_missing(prepared: Prepared, mask: Tensor | None, origin: Grid | None) -> None:
+    missing = ~prepared.problem.y.isfinite()
+    masked = torch.zeros_like(missing) if mask is None else mask.to(missing.device) & ~missing
+    require(not (missing | masked).flatten(1).all(1).any(), "every sample is NaN, infinite or masked")
+    prepared.set_aside("missing", missing, origin)
+    prepared.set_aside("masked", masked, origin)
 
 
 def _settle_noise_and_kernel(prepared: Prepared, sides: Tensor | None, plan: Plan, given: bool) -> None:
     problem = prepared.problem
+    if sides is not None and (unknown := problem.states == UNKNOWN).any():
+        # A wide patch holds no noise and no blur, and is passed over as a clipped one is.
+        sides = sides.masked_fill(local_max(~local_max(~unknown, 1), 1), AT_LEAST)
     floor = file_floor(problem, plan.rounding) if plan.from_file else 0.0
     if plan.from_file or (not given and measures_pixels(problem.y, problem.physics)):
         if given:
             problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
         shown = shown_noise(problem, sides, floor, required=not given)
         if shown and not plan.trust_kernel and sides is not None:
-            fitted, prepared.kernel_width, changes = fit_kernel(problem.with_noise(shown), sides)
-            if changes:
+            fitted, prepared.kernel_width, changes = fit_kernel(problem.with_noise(shown), sides, plan.pedestal_kernel)
+            if fitted.physics.filter is not problem.physics.filter:
                 problem, prepared.warnings = replace(problem, physics=fitted.physics).with_noise(problem.noise), changes
                 shown = shown_noise(problem, sides, floor, required=not given)
         if shown and given:

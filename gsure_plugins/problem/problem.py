@@ -26,6 +26,8 @@ class Problem:
         states: What each sample of ``y`` says of its true reading: ``EXACT``, ``AT_LEAST``, ``AT_MOST`` or
             ``UNKNOWN``.
         scale: One unit of each channel in the caller's units, ``(B or 1, C or 1)``.
+        floor: What no light at all comes to in each channel, if the image is known not to go below that. It
+            broadcasts to the image.
     """
 
     y: Tensor
@@ -33,6 +35,7 @@ class Problem:
     noise: SensorNoise
     states: Tensor
     scale: Tensor
+    floor: Tensor | None = None
 
     @classmethod
     def exact(cls, y: Tensor, physics: Any, noise: SensorNoise) -> "Problem":

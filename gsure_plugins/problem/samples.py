@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +10,9 @@ from torch import Tensor
 
 from gsure_plugins.numerics.tensors import per_sample
 from gsure_plugins.numerics.windows import local_max
-from gsure_plugins.problem.interpolation import Interpolator
 from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, UNKNOWN, Problem, Undo
 
 _PLATEAU_RADIUS = 4
-_ROUGHNESS = 0.02  # of what an estimate leaves unexplained
 _PILOT_VARIANCE = 0.08  # v of the prior v / Laplacian, as a share of the measurement's variance
 
 
@@ -27,7 +24,7 @@ def mark_clipped(problem: Problem, sides: Tensor) -> tuple[Problem, Undo]:
     y, physics, states, plateaus = problem.y, problem.physics, problem.states.clone(), []
     reach = _PLATEAU_RADIUS * math.ceil((max(physics.extent) // physics.factor + 4) / (2 * _PLATEAU_RADIUS + 1))
     for side in (AT_MOST, AT_LEAST):
-        if not (clipped := sides == side).any():
+        if not (clipped := (sides == side) & (states != UNKNOWN)).any():
             continue
         # Under shot noise, a pile-up at the bottom is samples that caught no photon.
         if side == AT_LEAST or not problem.noise.gain.any():
@@ -45,37 +42,30 @@ def mark_clipped(problem: Problem, sides: Tensor) -> tuple[Problem, Undo]:
 
 
 class Reviser:
-    """Replaces each sample that is not exact by its expected reading, given a noise-free measurement ``expected``."""
+    """What a problem's samples leave unexplained of a noise-free measurement ``expected``, each by its state."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.bounded = (problem.states.abs() == 1).nonzero(as_tuple=True)
+        self.problem, self.is_idle = problem, not problem.states.any()
+        self.bounded, self.known = (problem.states.abs() == 1).nonzero(as_tuple=True), problem.states != UNKNOWN
 
-    @cached_property
-    def interpolate(self) -> Interpolator | None:
-        return Interpolator(self.problem, _ROUGHNESS) if (self.problem.states == UNKNOWN).any() else None
+    def unexplained(self, y: Tensor, expected: Tensor) -> Tensor:
+        """``y - expected`` where a sample is exact, its mean where it is bounded, and zero where it is unknown."""
+        return y - expected if self.is_idle else (self.declip(expected, y) - expected) * self.known
 
-    def __call__(self, expected: Tensor) -> Tensor:
-        return self.fill(self.declip(expected), expected)
+    def completed(self, expected: Tensor) -> Tensor:
+        """The measurement as a risk estimate needs it: each unknown sample is ``expected`` with fresh noise."""
+        return torch.where(self.known, self.declip(expected), expected + self.problem.noise.draw(expected))
 
-    def declip(self, expected: Tensor) -> Tensor:
-        """The measurement with each bounded sample at its mean beyond the bound."""
-        y, where = self.problem.y, self.bounded
+    def declip(self, expected: Tensor, y: Tensor | None = None) -> Tensor:
+        """The measurement, or ``y``, with each bounded sample at its mean beyond the bound."""
+        y, where = self.problem.y if y is None else y, self.bounded
         if not len(where[0]):
             return y
         side, mean, spread = self.problem.states[where], expected[where], self.problem.noise.std(expected)[where]
         spread = spread.clamp_min(1e-12)
-        beyond = side * (mean - y[where]) / spread
+        beyond = side * (mean - self.problem.y[where]) / spread
         mills_ratio = math.sqrt(2 / math.pi) / torch.special.erfcx(-beyond / math.sqrt(2))
         return y.index_put(where, mean + side * spread * mills_ratio)
-
-    def fill(self, y: Tensor, expected: Tensor) -> Tensor:
-        """``y`` with its unknown samples at ``expected``, plus what the known ones around them leave unexplained."""
-        return y if self.interpolate is None else expected + self.interpolate(y - expected)
-
-    def missing_noise(self) -> Tensor:
-        """Fresh noise for the unknown samples, which `fill` leaves with none, and zero elsewhere."""
-        return self.problem.noise.draw(self.problem.y) * (self.problem.states == UNKNOWN)
 
 
 def pilot_filter(problem: Problem) -> Callable[[Tensor], Tensor]:

@@ -14,7 +14,7 @@ from gsure_plugins.numerics.grids import extent
 from gsure_plugins.numerics.windows import cut, window_index
 from gsure_plugins.problem.problem import Problem
 from gsure_plugins.problem.samples import pilot_filter
-from gsure_plugins.problem.windows import cut_measurements, part_of
+from gsure_plugins.problem.windows import cut_measurements
 
 _MAX_REACH = 128
 
@@ -46,7 +46,7 @@ def solve_in_tiles(problem: Problem, solve: Callable[[Problem, int, int], Tensor
             cut_measurements(estimate, residual, corner, physics),
             cut(problem.states, corner, physics.measured_grid),
         )
-        restored = solve(part_of(problem, seen, states, physics), index, len(corners))
+        restored = solve(replace(problem, y=seen, states=states, physics=physics), index, len(corners))
         where = window_index(corner * factor, physics.grid, x.shape[2:]).flatten()
         coverage.view(-1).index_add_(0, where, weight.flatten())
         x.flatten(2).index_add_(2, where, (restored * weight).flatten(2))

@@ -59,7 +59,8 @@ def standard(problem: Problem) -> Units:
     centred = y - per_sample(level, y) * flat
     size = centred.abs().max().clamp_min(1e-30)  # squares of very small or large units would leave float32's range
     contrast = physics.contrast(centred.div_(size)).double() * size
-    contrast = contrast.maximum(1e-6 * level.abs().amax(1, keepdim=True)).clamp_min(1e-30)
+    least = 1e-6 * level.abs().amax(1, keepdim=True).maximum(1e3 * problem.noise.sigma.min())  # for a blank image
+    contrast = contrast.maximum(least).clamp_min(1e-30)
     share = contrast / contrast.amax(1, keepdim=True)
     shrink = torch.where((share < _DIM) & (share > 1e-9), share, 1.0)  # a blank channel has nothing to raise
     scale = shrink * (contrast / shrink).square().mean(1, keepdim=True).sqrt() / CONTRAST
@@ -67,9 +68,18 @@ def standard(problem: Problem) -> Units:
     return Units(level.cpu(), scale.cpu())
 
 
+def non_negative(problem: Problem) -> tuple[Problem, Undo]:
+    """The problem with a floor at zero. Undoing it removes what the rounding of the units has left below."""
+    return replace(problem, floor=problem.y.new_zeros(())), lambda x: x.clamp_min_(0)
+
+
 def rescale(problem: Problem, units: Units) -> tuple[Problem, Undo]:
     """The float32 problem for ``(x - level) / scale``. Undoing it returns to the measurement's own precision."""
     y, dtype = problem.y, problem.y.dtype
+    if problem.floor is not None:
+        like = y.new_empty([1] * (1 + len(problem.physics.img_size)))
+        floor = (problem.floor - per_sample(units.level, like)) / per_sample(units.scale, like)
+        problem = replace(problem, floor=floor.float())
     if not units.level.any() and (units.scale == 1).all():
         return replace(problem, y=y.float()), lambda x: x.to(dtype)
     flat = problem.physics.flat_response(y)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gsure_plugins.numerics.windows import cut
 from gsure_plugins.physics import ThresholdedDownsampling
-from gsure_plugins.problem.problem import EXACT, UNKNOWN, Problem
+from gsure_plugins.problem.problem import Problem
 
 
 def cut_measurements(estimate: Tensor, residual: Tensor, corners: Tensor, physics: ThresholdedDownsampling) -> Tensor:
@@ -19,11 +19,6 @@ def cut_measurements(estimate: Tensor, residual: Tensor, corners: Tensor, physic
     """
     sharp = cut(estimate, corners * physics.factor, physics.grid)
     return physics.A(sharp) + cut(residual, corners, physics.measured_grid)
-
-
-def part_of(problem: Problem, y: Tensor, states: Tensor, physics: ThresholdedDownsampling) -> Problem:
-    """A window's problem. It is too small to improve the guess at an unknown sample, so that guess stands."""
-    return replace(problem, y=y, physics=physics, states=states.where(states != UNKNOWN, EXACT))
 
 
 def mosaic(problem: Problem, estimate: Tensor, side: int, count: int) -> tuple[Problem, Tensor]:
@@ -37,7 +32,7 @@ def mosaic(problem: Problem, estimate: Tensor, side: int, count: int) -> tuple[P
 
     residual, estimate = joined(y - physics.A(estimate)), joined(estimate, physics.factor)
     physics = physics.on_grid(*estimate.shape[2:])
-    return part_of(problem, physics.A(estimate) + residual, joined(problem.states), physics), estimate
+    return replace(problem, y=physics.A(estimate) + residual, states=joined(problem.states), physics=physics), estimate
 
 
 def detailed_corners(y: Tensor, side: int, count: int) -> Tensor:

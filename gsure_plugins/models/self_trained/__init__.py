@@ -1,5 +1,6 @@
-"""The default method: its training, the sample that it trains on, its refiner and network, and the final polish."""
+"""The default method: its network and start, the refiner around them, its adaptation and the final polish."""
 
+from gsure_plugins.models.self_trained.denoiser import LearntDenoiser
 from gsure_plugins.models.self_trained.method import SelfTrainedGSURE
 
-__all__ = ["SelfTrainedGSURE"]
+__all__ = ["LearntDenoiser", "SelfTrainedGSURE"]

@@ -1,34 +1,84 @@
-"""The small network of the default method."""
+"""The default method's network. It is told no operator: only what each stage's estimate leaves unexplained."""
 
+import re
+from typing import NamedTuple
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from gsure_plugins.models.self_trained.survey import DAMPINGS, FACTS
+
+COLOURS, MAPS, STRIDE = 3, 2, 4
+_STAGES, _WIDTH, _COARSE_WIDTH, _TOLD = 5, 64, 96, 64
+
+
+class Memory(NamedTuple):
+    """What one stage hands to the next: its features at a half and a quarter of the resolution, and the facts."""
+
+    fine: Tensor
+    coarse: Tensor | float
+    told: Tensor
 
 
 class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Conv2d(width, width, 3, 1, 1), nn.Conv2d(width, width, 3, 1, 1)
+        self.first, self.second = nn.Conv2d(width, width, 3, 1, 1), nn.Conv2d(width, width, 3, 1, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x).relu_()).add_(x)
 
 
-class ResidualNet(nn.Module):
-    """Residual blocks at half resolution, with no normalisation and an output that starts at zero."""
+class Stage(nn.Module):
+    """A small U-Net that maps an estimate's gradients, and the damped inverses of its residual, to a correction."""
 
-    def __init__(self, in_channels: int, out_channels: int, width: int = 32, blocks: int = 2) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.outputs = 4 * out_channels
-        self.head = nn.Conv2d(in_channels, width, 2, 2)
-        self.blocks = nn.Sequential(*(_Residual(width) for _ in range(blocks)))
-        # Convolution libraries are fastest on multiples of eight channels.
-        self.tail = nn.Conv2d(width, self.outputs + -self.outputs % 8, 3, 1, 1)
-        for weight in self.tail.parameters():
+        self.head = nn.Conv2d(COLOURS * (2 + len(DAMPINGS)), _WIDTH, 2, 2, bias=False)
+        # Only adaptation trains it. An image's own colours say much about its edges, and a random scene's nothing.
+        self.palette = nn.Parameter(torch.zeros(_WIDTH, COLOURS, 2, 2))
+        self.steer = nn.Linear(_TOLD, 2 * _WIDTH + _COARSE_WIDTH + len(DAMPINGS))
+        self.before, self.after = _Residual(_WIDTH), _Residual(_WIDTH)
+        self.middle = _Residual(_COARSE_WIDTH)
+        self.down = nn.Conv2d(_WIDTH, _COARSE_WIDTH, 2, 2, bias=False)
+        self.up = nn.ConvTranspose2d(_COARSE_WIDTH, _WIDTH, 2, 2, bias=False)
+        # Convolution libraries are fastest on multiples of sixteen channels.
+        self.tail = nn.Conv2d(_WIDTH, 16, 1, bias=False)
+        for weight in (self.tail.weight, *self.steer.parameters()):
             nn.init.zeros_(weight)
 
-    def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2:]
-        if height % 2 or width % 2:
-            x = F.pad(x, (0, width % 2, 0, height % 2))
-        folded = self.tail(self.blocks(self.head(x)))[:, : self.outputs]
-        return F.pixel_shuffle(folded, 2)[..., :height, :width]
+    def forward(self, features: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """``features`` are the gradients, the inverses and the estimate itself."""
+        steering = self.steer(memory.told)[..., None, None]
+        gain, bias, coarse_bias, steps = steering.split([_WIDTH, _WIDTH, _COARSE_WIDTH, len(DAMPINGS)], 1)
+        weight = torch.cat([self.head.weight, self.palette], 1).contiguous(memory_format=torch.channels_last)
+        fine = F.conv2d(features.to(steering.dtype, memory_format=torch.channels_last), weight, stride=2)
+        fine = self.before(torch.addcmul(memory.fine + bias, fine, 1 + gain))
+        coarse = self.middle(self.down(fine) + (memory.coarse + coarse_bias))
+        fine = self.after(self.up(coarse) + fine)
+        change = F.pixel_shuffle(self.tail(fine), 2).to(features.dtype, memory_format=torch.contiguous_format)
+        inverses = features[:, 2 * COLOURS : -COLOURS].unflatten(1, (-1, COLOURS))
+        return change[:, :COLOURS] + (steps[:, :, None] * inverses).sum(1), Memory(fine, coarse, memory.told)
+
+
+class Network(nn.Module):
+    """The stages, and the layers that give the first its memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts = nn.Sequential(nn.Linear(FACTS, _TOLD), nn.SiLU(), nn.Linear(_TOLD, _TOLD), nn.SiLU())
+        self.maps = nn.Conv2d(MAPS, _WIDTH, 2, 2, bias=False)
+        self.stages = nn.ModuleList(Stage() for _ in range(_STAGES))
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, maps: Tensor, facts: Tensor) -> Memory:
+        return Memory(self.maps(maps.contiguous(memory_format=torch.channels_last)), 0.0, self.facts(facts))
+
+    def hidden_filters(self) -> list[nn.Parameter]:
+        """Those that Muon trains."""
+        named = self.stages.named_parameters()
+        return [weight for name, weight in named if weight.ndim == 4 and not re.search("tail|palette", name)]
+
+    def palettes(self) -> list[nn.Parameter]:
+        return [weight for name, weight in self.named_parameters() if name.endswith("palette")]

@@ -24,11 +24,13 @@ def polish(
     typical: SensorNoise,
     iterations: int,
     reviser: Reviser | None = None,
+    floor: Tensor | None = None,
 ) -> Tensor:
     """Alternate data steps with a `GroupFilter` whose pilot is the estimate.
 
     A network and a non-local filter make different errors, so the result is a blend of the two. ``typical`` is the
-    stationary average of the operator's noise. Each step has the ``reviser`` guess the unknown samples again.
+    stationary average of the operator's noise. The ``reviser`` knows which samples are not exact, and no pixel ends
+    below ``floor``.
     """
     noise, strength = physics.noise_model, _STRENGTH * float(typical.sigma.square().mean()) ** (_STRENGTH_EXPONENT / 2)
     variance = torch.full_like(estimate[:, :1], strength**2)
@@ -41,9 +43,9 @@ def polish(
     for _ in range(iterations):
         start = x - dual
         expected = physics.A(start)
-        y = y if reviser is None else reviser.fill(y, expected)
-        dual += x.lerp(start + invert(y - expected)[:, 0], _RELAXATION)
-        x = denoise(dual)
+        residual = y - expected if reviser is None else reviser.unexplained(y, expected)
+        dual += x.lerp(start + invert(residual)[:, 0], _RELAXATION)
+        x = denoise(dual) if floor is None else denoise(dual).maximum(floor)
         dual -= x
     return x.lerp_(estimate, 1 - _BLEND)
 

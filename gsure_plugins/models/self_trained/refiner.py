@@ -1,118 +1,187 @@
-"""The default method's model: Wiener estimates of a measurement, and networks that correct the middle one."""
+"""The default method's model: a Wiener estimate, corrected stage by stage against what it leaves unexplained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gsure_plugins.models.self_trained.network import COLOURS, STRIDE
+from gsure_plugins.models.self_trained.survey import VARIANCE, Survey
+from gsure_plugins.networks.precision import reduced_precision
+from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.colour import from_opponent, to_opponent
-from gsure_plugins.physics import SensorNoise, ThresholdedPhysics
+from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.physics.base import Bank
+from gsure_plugins.problem.samples import Reviser
 
-VARIANCES = (0.0005, 0.005, 0.05)  # the prior's v for each Wiener estimate
 _LEVEL_FLOOR = 0.1
-_ERROR_VARIANCES, _ERROR_GAINS = (3e-4, 1e-2), (64.0, 16.0)
-_INPUT_GAIN, _DIFFERENCE_GAIN, _OUTPUT_GAIN = 4.0, 16.0, 0.1
+_GRADIENT_GAIN, _COLOUR_GAIN = 0.5, 4.0
 
 
-class WienerRefiner(nn.Module):
-    """``model(y, physics)`` for images of zero mean and a contrast near 0.25.
+class Evidence(NamedTuple):
+    """What is known of a measurement whose samples are not all exact.
 
-    The first network sees the Wiener estimates of the measurement. Each later one sees the estimate so far, and damped
-    inverses of what that leaves unexplained. All work under a symmetry: two flips and, until `stop_negating`, a
-    change of sign.
+    Attributes:
+        known: 1 where a sample was measured, and 0 where it is a guess.
+        residual: Maps a noise-free measurement to what it leaves unexplained.
+    """
+
+    known: Tensor
+    residual: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def of(cls, y: Tensor, reviser: Reviser) -> "Evidence | None":
+        """``None`` if every sample is exact."""
+        return None if reviser.is_idle else cls(reviser.known.to(y.dtype), partial(reviser.unexplained, y))
+
+
+class Refiner(nn.Module):
+    """``model(y, physics)`` for images of zero mean and a contrast near 0.25, with any number of channels.
 
     Args:
-        networks: Each maps `feature_count` channels to the image's.
         noise: The noise's model.
-        typical: Its stationary average.
-        physics: Decides which flips leave the artefacts looking the same.
+        survey: Of the operator, under that noise's stationary average.
+        flips: Those that the network may be applied under.
+        floor: No estimate goes below it.
     """
 
     def __init__(
-        self, networks: Sequence[nn.Module], noise: SensorNoise, typical: SensorNoise, physics: ThresholdedPhysics
+        self,
+        network: Any,
+        noise: SensorNoise,
+        survey: Survey,
+        flips: Sequence[tuple[int, ...]] = ((0, 0),),
+        floor: Tensor | None = None,
+        precision: str = "auto",
     ) -> None:
         super().__init__()
-        self.networks, self.noise, self.typical = nn.ModuleList(networks), noise, typical
-        self.sigma, self.uneven = float(typical.sigma.square().mean().sqrt()), is_uneven(noise)
-        symmetries = [(*flip, negated) for flip in physics.flips() for negated in (False, True)]
-        self.symmetries = torch.tensor(symmetries, dtype=torch.bool, device=noise.sigma.device)
+        self.network, self.noise, self.survey, self.floor, self.precision = network, noise, survey, floor, precision
+        self.flips = torch.tensor(flips, dtype=torch.bool, device=survey.error.device)
         self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
-        self.error_gains = torch.tensor(_ERROR_GAINS, device=noise.sigma.device)[:, None, None, None]
 
-    @staticmethod
-    def feature_count(stage: int, channels: int, noise: SensorNoise) -> int:
-        return channels * ((2 + len(_ERROR_VARIANCES) if stage else len(VARIANCES)) + is_uneven(noise))
-
-    def stop_negating(self) -> None:
-        """Let the networks learn the image's own colours and polarity. A step must be captured again afterwards."""
-        self.symmetries = self.symmetries[~self.symmetries[:, 2]]
-
-    def forward(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
-        """Restore under one random symmetry, for training."""
-        choice = torch.randint(len(self.symmetries), (1,), device=y.device)
-        return self._restored(y, physics, self.symmetries.index_select(0, choice))
+    def forward(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None = None) -> Tensor:
+        """Restore under one random flip, for training."""
+        choice = torch.randint(len(self.flips), (1,), device=y.device)
+        return self._restored(y, physics, evidence, self.flips.index_select(0, choice))
 
     @torch.no_grad()
-    def average(self, y: Tensor, physics: ThresholdedPhysics, members: Sequence[int]) -> Tensor:
-        """Restore under each of the numbered symmetries, and average."""
-        return self._restored(y, physics, self.symmetries[sorted({m % len(self.symmetries) for m in members})])
+    def average(
+        self, y: Tensor, physics: ThresholdedPhysics, members: Sequence[int], evidence: Evidence | None = None
+    ) -> Tensor:
+        """Restore under each of the numbered flips, and average."""
+        return self._restored(y, physics, evidence, self.flips[sorted({m % len(self.flips) for m in members})])
 
-    def _restored(self, y: Tensor, physics: ThresholdedPhysics, symmetries: Tensor) -> Tensor:
+    @torch.no_grad()
+    def nearer_the_data(
+        self, x: Tensor, y: Tensor, physics: ThresholdedPhysics, share: float, evidence: Evidence | None = None
+    ) -> Tensor:
+        """Give back a share of what the estimate leaves unexplained, as a scene unlike any that was learnt needs."""
+        if not share:
+            return x
+        residual = y - physics.A(x) if evidence is None else evidence.residual(physics.A(x))
+        x = x + share * self._banks(y, physics)[1](residual)[:, -1]
+        return x if self.floor is None else x.maximum(self.floor)
+
+    def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
+        survey, (wiener, inverses) = self.survey, self._banks(y, physics)
+        first = wiener(y)[:, 0]
+        level = self._level(first)
+        maps = torch.cat([level.log(), 4 * _unseen(first, physics, evidence)], 1)
+        # In units of the error that is expected there, dark and bright parts look alike to the network.
+        unit, units = level * survey.error[..., None, None], level[:, None] * survey.responses[..., None, None, None]
+
+        def unexplained(x: Tensor) -> Tensor:
+            expected = physics.A(x)
+            return inverses(y - expected if evidence is None else evidence.residual(expected)) / units
+
+        total, first_unexplained = torch.zeros_like(first), unexplained(first)
+        for flip in flips:
+            x, groups = first, max(first.shape[1] // 2, 1)
+            with reduced_precision(self.precision, x.device):
+                facts = survey.facts.expand(len(x), -1).repeat_interleave(groups, 0)
+                memory = self.network(_padded(_flipped(maps, flip)).repeat_interleave(groups, 0), facts)
+            for stage in self.network.stages:
+                features = _features(x, first_unexplained if x is first else unexplained(x), unit, flip)
+                with reduced_precision(self.precision, x.device):
+                    change, memory = stage(features, memory)
+                change = _flipped(change[..., : x.shape[2], : x.shape[3]], flip)
+                x = torch.addcmul(x, _from_triples(change, x.shape[1]), unit)
+                x = x if self.floor is None else x.maximum(self.floor)
+            total = total + x
+        return total / len(flips)
+
+    def _banks(self, y: Tensor, physics: ThresholdedPhysics) -> tuple[Bank, Bank]:
         if physics not in self.banks:
-            self.banks[physics] = (
-                physics.wiener(VARIANCES, self.typical, y),
-                physics.damped_inverse(_ERROR_VARIANCES, self.typical),
-            )
-        smooth, inverses = self.banks[physics]
-        estimates = smooth(y)
-        middle = estimates[:, 1]
-        # In units of the local noise level, dark and bright parts look alike to the network.
-        level = self.noise.std(middle) / self.sigma + _LEVEL_FLOOR if self.uneven else None
-        first, total = _features(middle, level, estimates.diff(dim=1) * _DIFFERENCE_GAIN), torch.zeros_like(middle)
-        for symmetry in symmetries:
-            change = _correction(self.networks[0], first, level, symmetry)
-            for network in self.networks[1:]:
-                x = middle + change
-                unexplained = inverses(y - physics.A(x)) * self.error_gains
-                features = _features(x, level, change[:, None] * _DIFFERENCE_GAIN, unexplained)
-                change = change + _correction(network, features, level, symmetry) / 2
-            total = total + change
-        return middle + total / len(symmetries)
+            self.banks[physics] = physics.wiener([VARIANCE], self.survey.noise, y), self.survey.inverses(physics)
+        return self.banks[physics]
+
+    def _level(self, x: Tensor) -> Tensor:
+        """The noise at each pixel, against its average."""
+        if not self.noise.signal_dependent:
+            return torch.ones_like(x[:, :1])
+        ratio = self.noise.std(x) / self.survey.noise.std(x)
+        return (ratio.square().mean(1, keepdim=True) + _LEVEL_FLOOR**2).sqrt()
 
 
-def is_uneven(noise: SensorNoise) -> bool:
-    """Whether the level differs from place to place or between channels, so that the networks must be told it."""
-    return noise.signal_dependent or bool(noise.sigma.max() > 1.5 * noise.sigma.min())
+class BackboneRefiner(Refiner):
+    """The same with an image-to-image network, which sees only the Wiener estimate, in about 0–1."""
+
+    def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
+        first = self._banks(y, physics)[0](y)[:, 0] + 0.5
+        x = torch.stack([_flipped(self.network(_flipped(first, flip)), flip) for flip in flips]).mean(0) - 0.5
+        return x if self.floor is None else x.maximum(self.floor)
 
 
-def _features(x: Tensor, level: Tensor | None, *details: Tensor) -> Tensor:
-    scaled = details if level is None else [detail / level[:, None] for detail in details]
-    images = torch.cat([x[:, None] * _INPUT_GAIN, *scaled], 1)
-    return to_opponent(images.flatten(0, 1)).view(len(x), -1, *x.shape[2:])
+def _unseen(x: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None) -> Tensor:
+    """From 0 for a pixel that is measured as well as any, to 1 for one that no known sample depends on."""
+    if physics.is_local and evidence is None:
+        return torch.zeros_like(x[:, :1])
+    flat = physics.A(torch.ones_like(x))
+    seen = physics.A_adjoint(flat if evidence is None else flat * evidence.known).mean(1, keepdim=True)
+    return (1 - seen / physics.A_adjoint(flat).amax((1, 2, 3), keepdim=True).clamp_min(1e-12)).clamp(0, 1)
 
 
-def _correction(network: nn.Module, features: Tensor, level: Tensor | None, symmetry: Tensor) -> Tensor:
-    sign = 1 - 2 * symmetry[2]
-    seen = features * sign if level is None else torch.cat([features * sign, level.log()], 1)
-    change = from_opponent(_flipped(network(_flipped(seen, symmetry)), symmetry)) * (sign * _OUTPUT_GAIN)
-    return change if level is None else change * level
+def _features(x: Tensor, unexplained: Tensor, unit: Tensor, flip: Tensor) -> Tensor:
+    x, unit, unexplained = (_flipped(image, flip) for image in (x, unit, unexplained))
+    # Differences are taken before the precision is reduced.
+    gradients = [(x - x.roll(1, axis)) * (_GRADIENT_GAIN / unit) for axis in (2, 3)]
+    return _padded(
+        _in_triples(
+            torch.cat([gradients[0][:, None], gradients[1][:, None], unexplained, _COLOUR_GAIN * x[:, None]], 1)
+        )
+    )
 
 
-class BackboneCorrection(nn.Module):
-    """Let an image-to-image network stand in the refiner. It sees only the middle estimate, in its own colours."""
+def _in_triples(images: Tensor) -> Tensor:
+    """``(B, K, C, H, W)`` as ``(B × groups, K × 3, H, W)``. Each group is the grey image and two of its colours."""
+    channels = images.shape[2]
+    opponent = to_opponent(images.flatten(0, 1)).view_as(images)
+    if channels == COLOURS:
+        return opponent.flatten(1, 2)
+    groups = max(channels // 2, 1)
+    colours = F.pad(opponent[:, :, 1:], (0, 0, 0, 0, 0, 2 * groups + 1 - channels)).unflatten(2, (groups, 2))
+    grey = opponent[:, :, None, :1].expand(-1, -1, groups, -1, -1, -1)
+    return torch.cat([grey, colours], 3).transpose(1, 2).flatten(2, 3).flatten(0, 1)
 
-    def __init__(self, network: nn.Module, channels: int) -> None:
-        super().__init__()
-        self.network, self.channels = network, channels
 
-    def forward(self, features: Tensor) -> Tensor:
-        image = from_opponent(features[:, : self.channels]) / _INPUT_GAIN + 0.5
-        return to_opponent(self.network(image) - image) / _OUTPUT_GAIN
+def _from_triples(change: Tensor, channels: int) -> Tensor:
+    if channels != COLOURS:
+        groups = change.unflatten(0, (-1, max(channels // 2, 1)))
+        change = torch.cat([groups[:, :, :1].mean(1), groups[:, :, 1:].flatten(1, 2)[:, : channels - 1]], 1)
+    return from_opponent(change.contiguous())
 
 
-def _flipped(x: Tensor, symmetry: Tensor) -> Tensor:
+def _padded(image: Tensor) -> Tensor:
+    rows, columns = (-n % STRIDE for n in image.shape[2:])
+    return F.pad(image, (0, columns, 0, rows)) if rows or columns else image
+
+
+def _flipped(x: Tensor, flip: Tensor) -> Tensor:
     if x.device.type == "cpu":  # no graph is captured here, so branching is free
-        return x.flip([axis for axis, chosen in zip((2, 3), symmetry.tolist(), strict=False) if chosen])
-    x = torch.where(symmetry[0], x.flip(2), x)
-    return torch.where(symmetry[1], x.flip(3), x)
+        axes = [axis for axis, chosen in zip((-2, -1), flip.tolist(), strict=True) if chosen]
+        return x.flip(axes) if axes else x
+    x = torch.where(flip[0], x.flip(-2), x)
+    return torch.where(flip[1], x.flip(-1), x)

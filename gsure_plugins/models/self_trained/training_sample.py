@@ -1,4 +1,4 @@
-"""The part of a problem that the default method trains on, and its running estimate."""
+"""The part of a problem that the default method adapts to, and its running estimate."""
 
 import math
 from typing import Any
@@ -6,43 +6,45 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Problem
-from gsure_plugins.problem.samples import Reviser
+from gsure_plugins.problem.samples import Reviser, pilot_filter, settled
 from gsure_plugins.problem.windows import cut_measurements, mosaic
 
 _MAX_PIXELS = 600**2
 _WINDOWS, _WINDOW_SIDE = 16, 128
+_PATCH, _LARGEST_PATCH = 64, 96
 
 
 class TrainingSample:
-    """All of a small image, or a mosaic of a large one's windows, so that training costs the same at any size.
+    """All of a small image, or a mosaic of a large one's windows, so that adapting costs the same at any size.
 
-    Args:
-        estimate: The first estimate of the whole image.
-        patches: The operator for training patches; the problem's own to train on whole images.
+    Attributes:
+        patches: The operator for training patches. It is the problem's own if that trains on whole images.
     """
 
-    def __init__(self, problem: Problem, estimate: Tensor, patches: ThresholdedPhysics) -> None:
+    def __init__(self, problem: Problem) -> None:
         physics = problem.physics
+        self.patches = _patch_operator(physics) if physics.is_local else physics
         self.is_whole = not physics.is_local or math.prod(physics.grid) <= _MAX_PIXELS
         if not self.is_whole:
-            side = max(_WINDOW_SIDE, patches.img_size[1]) // physics.factor
-            problem, estimate = mosaic(problem, estimate, side, _WINDOWS)
-        self.physics, self.patches, self.revise = problem.physics, patches, Reviser(problem)
-        self.y, self.estimate, self.residual = problem.y.clone(), estimate.clone(), problem.y - self.physics.A(estimate)
-        self.positions = torch.tensor(self.y.shape[2:], device=self.y.device)
-        self.missing_noise = self.revise.missing_noise()
+            side = max(_WINDOW_SIDE, self.patches.img_size[1]) // physics.factor
+            problem, _ = mosaic(problem, pilot_filter(problem)(problem.y), side, _WINDOWS)
+        self.physics, self.scale, self.revise = problem.physics, problem.scale, Reviser(problem)
+        self.y = settled(problem).clone()
+        self.estimate, self.residual = self.y.new_zeros(len(self.y), *self.physics.img_size), self.y.clone()
+        self.positions, self.seed = torch.tensor(self.y.shape[2:], device=self.y.device), int(torch.randint(2**62, ()))
 
     def move_towards(self, output: Tensor, share: float = 0.5) -> None:
-        """Move the estimate, and revise the samples that are not exact. In place, for a CUDA graph."""
+        """Move the estimate, and revise the bounded samples. In place, for a CUDA graph."""
         expected = self.physics.A(self.estimate.lerp_(output, share))
-        self.y.copy_(self.revise(expected))
-        torch.sub(self.y, expected, out=self.residual)
+        self.residual.copy_(self.revise.unexplained(self.y, expected))
+        self.y.copy_(self.revise.declip(expected))
 
-    def noisy_everywhere(self) -> Tensor:
-        """The measurement as a risk estimate needs it. Left in the unknown samples, this noise would pile up."""
-        return self.y + self.missing_noise
+    def restored_by(self, model: Refiner, member: int = 0, y: Tensor | None = None) -> Tensor:
+        y = self.y if y is None else y
+        return model.average(y, self.physics, [member], Evidence.of(y, self.revise))
 
     def synthetic_inputs(self) -> dict[str, Any]:
         return {"y": self.y, "x_net": self.estimate, "physics": self.patches}
@@ -54,3 +56,10 @@ class TrainingSample:
             corner = (torch.rand(1, len(self.positions), device=self.y.device) * self.positions).long()
             inputs["y"] = cut_measurements(self.estimate, self.residual, corner, self.patches)
         return inputs
+
+
+def _patch_operator(physics: Any) -> ThresholdedPhysics:
+    side = max(_PATCH, 12 * physics.factor, min(2 * max(physics.extent), _LARGEST_PATCH))
+    period = math.lcm(physics.factor, 4)
+    side = max(round(side / period), 1) * period
+    return physics.on_grid(side, side)

@@ -1,0 +1,38 @@
+"""Run the start's training, with a checkpoint after every round."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gsure_plugins.by_name import choose_device
+from gsure_plugins.errors import require
+from gsure_plugins.io.atomic import write_atomically
+from gsure_plugins.models.self_trained.weights import write_weights
+from gsure_plugins.pretraining.scenes import scene
+from gsure_plugins.pretraining.training import Training
+
+
+def pretrain(
+    output: Path, steps: int, scenes: int, seed: int, device: str | None = None, overwrite: bool = False
+) -> Iterator[tuple[int, float]]:
+    """Yield the steps done and the last round's gain in decibels. The checkpoint lies beside ``output`` meanwhile."""
+    require(steps > 0 and scenes > 0 and seed >= 0, "--steps and --scenes must be at least 1, and --seed at least 0")
+    require(output.parent.is_dir(), f"{output.parent}: no such folder")
+    require(overwrite or not output.exists(), f"{output} exists; use --overwrite to replace it")
+    checkpoint, target = output.with_name(f"{output.name}.checkpoint"), choose_device(device)
+    command = f"--steps {steps} --scenes {scenes} --seed {seed}"
+    saved = torch.load(checkpoint, target, weights_only=True) if checkpoint.exists() else {"command": command}
+    require(saved["command"] == command, f"{checkpoint} is of a run with {saved['command']}; give those, or delete it")
+
+    drawn = torch.stack([scene(np.random.default_rng([seed, 0, index])).half() for index in range(scenes)])
+    training = Training(drawn.to(target), steps, seed)
+    if "training" in saved:
+        training.resume(saved["training"])
+    for gain in training.rounds():
+        write_atomically(checkpoint, partial(torch.save, {"command": command, "training": training.state()}))
+        yield training.steps_done, gain
+    write_atomically(output, partial(write_weights, training.network), overwrite)
+    checkpoint.unlink()

@@ -1,0 +1,91 @@
+"""Judge a model's answer on the training sample, with no ground truth."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss
+from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
+from gsure_plugins.models.self_trained.training_sample import TrainingSample
+from gsure_plugins.noise import SensorNoise
+from gsure_plugins.numerics.grids import laplacian, to_spectrum
+from gsure_plugins.numerics.tensors import per_sample, seeded
+from gsure_plugins.physics import ThresholdedPhysics
+from gsure_plugins.problem.problem import EXACT
+
+_ERASED = 0.04  # of the kernel's largest gain
+_BANDS, _FEWEST_IN_BAND = 6, 60
+_EXCESS = 1.25  # times the noise. A right kernel and level leave less than the noise itself.
+
+
+class Verdict(NamedTuple):
+    """An answer ``x``, the ``share`` for `Refiner.nearer_the_data` that suits it best, and the ``risk`` with that."""
+
+    x: Tensor
+    share: float
+    risk: float
+
+
+@torch.no_grad()
+def judge(model: Refiner, sample: TrainingSample, x: Tensor) -> Verdict:
+    """By projected GSURE, in the first channel's unit. Each call on one sample has the same probe."""
+    physics, revise = sample.physics, sample.revise
+    ratio = sample.scale / sample.scale[:, :1]
+    common = physics.with_noise(physics.noise_model.rescaled(0.0, 1 / ratio))
+    with seeded(sample.seed + 1, x.device):
+        y = sample.y if revise.is_idle else revise.completed(physics.A(x))
+    nudged_answer: Tensor | None = None
+
+    def finished(answer: Tensor, seen: Tensor, share: float) -> Tensor:
+        return model.nearer_the_data(answer, seen, physics, share, Evidence.of(seen, revise)) * per_sample(
+            ratio, answer
+        )
+
+    def risk(share: float) -> float:
+        def answer(nudged: Tensor, _: ThresholdedPhysics) -> Tensor:
+            nonlocal nudged_answer
+            seen = nudged / per_sample(ratio, nudged) - y + sample.y
+            nudged_answer = sample.restored_by(model, y=seen) if nudged_answer is None else nudged_answer
+            return finished(nudged_answer, seen, share)
+
+        with seeded(sample.seed, x.device):
+            loss = ProjectedGSURELoss(step=WIDE_STEP)
+            return float(loss(y * per_sample(ratio, y), finished(x, sample.y, share), common, answer))
+
+    plain = risk(0.0)
+    if not physics.inverts_quickly or not (some := risk(0.3)) < plain:
+        return Verdict(x, 0.0, plain)
+    # The risk is a parabola in the share.
+    slope = (some - plain) / 0.3
+    curvature = (risk(1.0) - plain - slope) / 0.7
+    share = min(0.15 - slope / (2 * curvature), 1.0) if curvature > 0 else 1.0
+    return Verdict(x, share, plain + share * (slope + curvature * (share - 0.3)))
+
+
+@torch.no_grad()
+def excess_noise(x: Tensor, sample: TrainingSample, noise: SensorNoise) -> float:
+    """How many times the noise the residual holds in the loudest band that a blur erases, or 1 if that is no more.
+
+    No image explains what lies there. It is noise that the model lacks, or an error in the kernel, and either rings.
+    """
+    physics, exact = sample.physics, sample.revise.problem.states == EXACT
+    if not physics.is_local or physics.factor > 1 or exact.float().mean() < 0.1:
+        return 1.0
+    erased = (physics.power < _ERASED**2 * physics.power.amax()).all(1)[0]
+    if erased.count_nonzero() < _FEWEST_IN_BAND:
+        return 1.0
+    expected, grid = physics.A(x), physics.grid
+    # Against a draw of the noise under the same gaps, whatever its spectrum and its change with brightness.
+    with seeded(sample.seed, x.device):
+        drawn = noise.draw(expected)
+    found, usual = (
+        to_spectrum(values * exact / noise.std(expected), grid).abs().square().mean((0, 1))[erased]
+        for values in (sample.y - expected, drawn)
+    )
+    bands = (laplacian(grid, x.device)[erased].sqrt() * (_BANDS / 2.83)).long()
+    counts, found, usual = (torch.bincount(bands, weights) for weights in (None, found, usual))
+    # Chance adds to the ratio of two sums.
+    ratios = (found / usual).sqrt() * (1 - 2 * counts**-0.5)
+    excess = float(ratios.masked_fill(counts < _FEWEST_IN_BAND, 0).max())
+    return excess * _EXCESS if excess > _EXCESS else 1.0

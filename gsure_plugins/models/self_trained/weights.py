@@ -1,0 +1,44 @@
+"""Store the network's weights as plain arrays, which load without running any code."""
+
+import copy
+import os
+import zipfile
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import torch
+
+from gsure_plugins.errors import InputError
+from gsure_plugins.models.self_trained.network import Network
+
+START = Path(__file__).with_name("start.npz")
+
+
+def write_weights(network: object, file: BinaryIO) -> None:
+    if not isinstance(network, Network):
+        raise InputError("only the default method, with no backbone, has a network to save")
+    arrays = {name: weight.detach().half().cpu().numpy() for name, weight in network.state_dict().items()}
+    np.savez_compressed(file, allow_pickle=False, **arrays)
+
+
+def starting_network(start: object) -> Network:
+    """A copy of a result's network, or that in a file. ``"synthetic"`` is the package's own."""
+    if isinstance(start, str | os.PathLike):
+        return read_weights(START if start == "synthetic" else start)
+    if not isinstance(start, Network):
+        raise InputError(f"start must be 'synthetic', a file or a result's network, not {type(start).__name__}")
+    return copy.deepcopy(start).float().requires_grad_()
+
+
+def read_weights(path: str | os.PathLike) -> Network:
+    with torch.random.fork_rng([]):  # the caller's random numbers stay as they were
+        network = Network()
+    try:
+        with np.load(path) as arrays:
+            network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except OSError as error:
+        raise InputError(f"cannot read the start {path}: {error.strerror or error}") from error
+    except (ValueError, RuntimeError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} does not hold the weights of the default method's network") from error
+    return network
