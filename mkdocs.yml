@@ -6,9 +6,11 @@ theme:
 nav:
   - index.md
   - methods.md
+  - start.md
   - command-line.md
   - files.md
   - noise.md
+  - flaws.md
   - deepinverse.md
   - plugins.md
   - mathematics.md

@@ -1,4 +1,4 @@
-"""Time and peak memory of `gsure restore` against image size: python benchmarks/size.py PHOTO [MEGAPIXELS...]"""
+"""Time and memory of `gsure restore` against size: python benchmarks/size.py PHOTO EFFORT [MEGAPIXELS...]"""
 
 import json
 import os
@@ -12,14 +12,14 @@ from common import mirrored
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-for megapixels in map(float, sys.argv[2:] or (0.25, 2.5, 12, 25)):
+for megapixels in map(float, sys.argv[3:] or (0.25, 2.5, 12, 25)):
     height, width = (round((megapixels * 1e6 * aspect) ** 0.5) for aspect in (3 / 4, 4 / 3))
     sharp = mirrored(height, width, sys.argv[1]).astype(np.float32)
     blurred = gaussian_filter(sharp, (1.6, 1.6, 0)) + 2 * np.random.default_rng(0).standard_normal(sharp.shape, "f")
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "in.png"), Path(folder, "out.png")
         Image.fromarray(blurred.round().clip(0, 255).astype(np.uint8)).save(source, compress_level=1)
-        options = ["--kernel", "gaussian:1.6", "--effort", "quick", "--json"]
+        options = ["--kernel", "gaussian:1.6", "--effort", sys.argv[2], "--json"]
         started = os.times().elapsed
         run = subprocess.Popen(["gsure", "restore", source, "-o", output, *options], stdout=subprocess.PIPE)
         record, usage = json.load(run.stdout), os.wait4(run.pid, 0)[2]

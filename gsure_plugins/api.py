@@ -29,7 +29,7 @@ from gsure_plugins.diagnosis import NEGATIVE_RISK, mask_warnings, residual_warni
 from gsure_plugins.errors import RestorationWarning, require
 from gsure_plugins.fitting import Observer, as_method
 from gsure_plugins.fitting.outcome import ignore
-from gsure_plugins.given_kernel import PEDESTAL, shift_warnings, with_its_pedestal
+from gsure_plugins.given_kernel import PEDESTAL, shift_warnings
 from gsure_plugins.io import resolve_kernel, write_atomically
 from gsure_plugins.models.self_trained.weights import write_weights
 from gsure_plugins.noise import SensorNoise
@@ -97,7 +97,6 @@ def restore(
     with seeded(seed, device):
         size = (y.shape[1], y.shape[2] * scale, y.shape[3] * scale)
         physics = build_physics(size, kernel, scale, operator, operator_options, device, trust_kernel, centre_kernel)
-    with_pedestal = None if trust_kernel else with_its_pedestal(kernel, scale, size)
     physics.noise_model = ZeroNoise() if sigma is None else SensorNoise(sigma)
     plan = model.plan()
     plan = replace(
@@ -108,7 +107,6 @@ def restore(
         rounding=0.0 if stored.dtype.kind == "f" else 1 / full_range(stored.dtype) / math.sqrt(12),
         trust_kernel=trust_kernel or operator is not None,
         threshold_by_noise=operator is None,
-        pedestal_kernel=None if centre_kernel else with_pedestal,
         mask=None if ignored is None else to_tensor(ignored, device),
     )
     outcome, prepared, solution = model.runs(y, physics, plan, observer)[0]
@@ -116,8 +114,7 @@ def restore(
     given, residual = prepared.given, prepared.residual(solution)
     risk = outcome.risk if given.y.min() < given.y.max() else math.nan  # a blank page has no error to estimate
     used = given.physics.filter[0].cpu().numpy() if given.physics.is_local else None
-    kept_pedestal = with_pedestal is not None and np.array_equal(used, with_pedestal.astype(np.float32))
-    messages = [PEDESTAL] * (not trust_kernel and has_pedestal(kernel) and not kept_pedestal)
+    messages = [PEDESTAL] * (not trust_kernel and has_pedestal(kernel))
     messages += [] if used is None or trust_kernel else shift_warnings(used, given.physics.factor)
     messages += mask_warnings(mask) + prepared.warnings + outcome.warnings
     messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0)

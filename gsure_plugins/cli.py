@@ -234,7 +234,7 @@ def benchmark(
 @app.command()
 def pretrain(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.npz", help="For `--option start=FILE.npz`.")],
-    steps: Annotated[int, Option(metavar="N", help="Each trains on eight patches.")] = 30000,
+    steps: Annotated[int, Option(metavar="N", help="Each trains on eight patches.")] = 20000,
     scenes: Annotated[int, Option(metavar="N", help="How many to draw.")] = 1500,
     seed: Seed = 0,
     device: Device = None,

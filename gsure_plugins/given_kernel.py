@@ -1,23 +1,11 @@
 """What a user should know about the kernel that they gave."""
 
-from contextlib import suppress
-
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gsure_plugins.errors import InputError
-from gsure_plugins.physics.kernels import centre_offset, has_pedestal, is_lopsided, make_kernel
+from gsure_plugins.physics.kernels import centre_offset, is_lopsided
 
 PEDESTAL = "a flat background under the kernel was subtracted"
 _OFF_CENTRE = 0.75  # pixels. A symmetric kernel with an even side is half a pixel off, and can be no nearer.
-
-
-def with_its_pedestal(kernel: str | ArrayLike | None, scale: int, img_size: tuple[int, ...]) -> np.ndarray | None:
-    """The filter as given, if `make_kernel` subtracts a pedestal from it and it could be right with that left in."""
-    if has_pedestal(kernel):
-        with suppress(InputError):
-            return make_kernel(kernel, scale, img_size, as_given=True)
-    return None
 
 
 def shift_warnings(filter: np.ndarray, scale: int) -> list[str]:

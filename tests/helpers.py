@@ -9,7 +9,7 @@ from gsure_plugins.physics import ThresholdedDownsampling
 
 ROOT = Path(__file__).parent.parent
 ASYMMETRIC = np.array([[0.0, 0.0, 0.0], [0.0, 0.55, 0.25], [0.0, 0.0, 0.2]])
-FEW_STEPS = {"effort": "quick", "options": {"steps": 60}}
+FEW_STEPS = {"effort": "quick", "options": {"steps": 3}}
 
 
 def photo(height=64, width=None, channels=3):

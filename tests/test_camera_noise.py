@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from deepinv import physics as P
-from helpers import photo, problem, psnr, tensor
+from helpers import FEW_STEPS, photo, problem, psnr, tensor
 from scenes import camera, eight_bits, noisy, shapes, text
 from scipy import ndimage
 
@@ -16,7 +16,6 @@ from gsure_plugins.physics import SensorNoise, estimate_noise
 
 GRAIN = np.outer([1.0, 2, 1], [1, 3, 4, 3, 1])
 MIXING = np.array([[1.0, 0.5, 0], [1, 0, 0.3], [1, -0.5, -0.3]])
-SHORT = {"effort": "quick", "options": {"steps": 120}}
 
 
 class Smoothed(P.NoiseModel):
@@ -78,7 +77,7 @@ def test_a_level_given_in_the_call_is_used():
 
 def test_denoising_keeps_a_deep_photograph_within_its_range():
     y = np.rint(noisy(1.3 * photo(64), 0.05).clip(0, 1) * 65535).astype(np.uint16)
-    assert gp.restore(y, **SHORT).image.max() == 1 < gp.restore(y, "gaussian:1", **SHORT).image.max()
+    assert gp.restore(y, **FEW_STEPS).image.max() == 1 < gp.restore(y, "gaussian:1", **FEW_STEPS).image.max()
 
 
 def test_an_unknown_model_is_measured_as_white_only_if_it_is():
@@ -108,8 +107,8 @@ def test_the_risk_is_right_under_correlated_noise(noise, kernel):
 def test_the_default_method_uses_the_physics_correlation_and_reports_its_risk():
     x, _, physics = problem(128, "box:1")
     physics.noise_model = Smoothed()
-    y, method = physics(x), gp.models.SelfTrainedGSURE("quick", 120)
-    outcome, as_white = method.solve(y, physics)[0], gp.models.SelfTrainedGSURE("quick", 120, sigma=0.06)(y, physics)
+    y, method = physics(x), gp.models.SelfTrainedGSURE("quick", 3)
+    outcome, as_white = method.solve(y, physics)[0], gp.models.SelfTrainedGSURE("quick", 3, sigma=0.06)(y, physics)
     assert psnr(outcome.image, x) > psnr(as_white, x) + 1
     assert outcome.risk == pytest.approx(float((outcome.image - x).square().mean()), rel=0.2)
 
@@ -133,7 +132,7 @@ def test_the_residual_is_judged_against_the_noises_own_correlation():
 def test_a_cameras_noise_is_removed_by_default(gain):
     scene = shapes(160, 25, count=40)
     y, x = camera(scene, gain), np.mean([camera(scene, gain, seed) for seed in range(1, 30)], 0) / 255
-    result = gp.restore(y, **SHORT)
+    result = gp.restore(y, **FEW_STEPS)
     assert result.noise["model"] == "correlated" and not result.warnings
     assert result.sigma == pytest.approx((y / 255 - x).std(), rel=0.35)
     assert psnr(result.image, x) > psnr(y / 255, x) + 3
@@ -143,7 +142,7 @@ def test_a_cameras_noise_is_removed_by_default(gain):
 def test_coloured_noise_is_removed_and_does_not_resize_the_kernel(kernel):
     x = shapes(128, 20, 1, count=40).mean(2)
     y = noisy(gp.degrade(x, kernel), 0.04, grain=0.8)
-    result = gp.restore(y, kernel, **SHORT)
+    result = gp.restore(y, kernel, **FEW_STEPS)
     assert psnr(result.image, x) > psnr(y, x) + 3 and not result.warnings
 
 
@@ -218,8 +217,8 @@ def test_channels_that_are_mostly_equal_are_restored():
 def test_a_dim_channel_beside_a_bright_one_is_as_good_as_alone(related):
     x = np.dstack([30000 * photo(96, channels=1), 300 * (photo(96) if related else shapes(96, 12)).mean(2)])
     y = np.random.default_rng(0).poisson(gp.degrade(x, "gaussian:1.2").clip(0)).astype(float)
-    together = gp.restore(y, "gaussian:1.2", **SHORT)
-    alone = [gp.restore(y[..., channel], "gaussian:1.2", **SHORT) for channel in (0, 1)]
+    together = gp.restore(y, "gaussian:1.2", **FEW_STEPS)
+    alone = [gp.restore(y[..., channel], "gaussian:1.2", **FEW_STEPS) for channel in (0, 1)]
     for channel, own in enumerate(alone):
         assert psnr(together.image[..., channel], x[..., channel]) > psnr(own.image, x[..., channel]) - 0.4
 
@@ -227,7 +226,7 @@ def test_a_dim_channel_beside_a_bright_one_is_as_good_as_alone(related):
 @pytest.mark.parametrize("related", [False, True])
 def test_the_risk_of_unequal_channels_is_in_the_images_units(related):
     x = np.dstack([(photo(96) if related else shapes(96, 12)).mean(2), 10 * photo(96, channels=1)])
-    result = gp.restore(x + [0.05, 0.8] * noisy(0 * x, 1), **SHORT)
+    result = gp.restore(x + [0.05, 0.8] * noisy(0 * x, 1), **FEW_STEPS)
     assert result.risk == pytest.approx(np.mean((result.image - x) ** 2), rel=0.4)
 
 
@@ -255,7 +254,7 @@ def test_the_level_is_estimated_under_masks_and_mosaics(build, sigma):
 def test_a_mosaic_needs_no_sigma():
     x = photo(64)
     y = gp.degrade(x, sigma=0.05, operator="demosaicing")
-    estimated, given = (gp.restore(y, sigma=sigma, operator="demosaicing", **SHORT) for sigma in (None, 0.05))
+    estimated, given = (gp.restore(y, sigma=sigma, operator="demosaicing", **FEW_STEPS) for sigma in (None, 0.05))
     assert psnr(estimated.image, x) > psnr(given.image, x) - 0.3
-    physics, method = P.Demosaicing((3, 64, 64)), gp.models.SelfTrainedGSURE("quick", 120)
+    physics, method = P.Demosaicing((3, 64, 64)), gp.models.SelfTrainedGSURE("quick", 3)
     assert psnr(method(tensor(y), physics), tensor(x)) > psnr(given.image, x) - 0.3

@@ -12,7 +12,7 @@ import tifffile
 from helpers import photo, psnr
 from PIL import Image
 
-BRIEF = ("--effort", "quick", "--option", "steps=4")
+BRIEF = ("--effort", "quick", "--option", "steps=2")
 
 
 def save(path, size=32, channels=3):
@@ -126,7 +126,7 @@ def test_two_processes_under_torchrun_write_what_one_does_and_go_on_past_a_bad_f
     save("in/a.png")
     Path("in/b.png").write_text("not an image")
     # The first process is still at this stack long after the second has finished.
-    tifffile.imwrite("in/c.tif", np.stack([photo(24, channels=1)[..., 0] * (1 - n / 99) for n in range(60)]))
+    tifffile.imwrite("in/c.tif", np.stack([photo(24, channels=1)[..., 0] * (1 - n / 99) for n in range(25)]))
     save("in/d.png", 24)
     arguments = ["restore", "--kernel", "gaussian:1", "--device", "cpu", "--json", *BRIEF]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

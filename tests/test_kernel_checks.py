@@ -4,7 +4,9 @@ import io
 
 import numpy as np
 import pytest
-from helpers import photo
+import tifffile
+from astropy.io import fits
+from helpers import photo, psnr
 from PIL import Image
 from scenes import shapes, text
 from scipy import ndimage
@@ -96,3 +98,40 @@ def test_a_measured_kernels_pedestal_is_removed_and_a_halo_is_not():
     impulse, core, halo = np.pad([[1.0]], 20), np.exp(-squared / 4), 1 / (1 + squared)
     np.testing.assert_allclose(gp.degrade(impulse, core + 0.03), gp.degrade(impulse, core), atol=1e-6)
     np.testing.assert_allclose(gp.degrade(impulse, halo)[5:-5, 5:-5], halo / halo.sum(), atol=1e-6)
+
+
+def test_a_kernel_off_its_centre_is_named_and_can_be_centred():
+    x, star = photo(64), np.exp(-np.add.outer(*[np.arange(-7, 8) ** 2] * 2) / 3)
+    y, moved = blurred(x, star, 0.01), np.roll(star, (2, -1), (0, 1))
+    shifted, centred = (gp.restore(y, moved, effort="instant", centre_kernel=centre) for centre in (False, True))
+    assert "2.0 pixels up and 1.0 pixels right" in shifted.warnings[0] and not centred.warnings
+    assert psnr(centred.image, x) > psnr(y, x) + 2 and psnr(shifted.image[:-2, 1:], centred.image[2:, :-1]) > 35
+
+
+@pytest.mark.parametrize(("true", "given"), [("gaussian:1.2", "disk:3.5"), ("motion:9,30", "motion:9,50")])
+def test_an_error_that_stays_in_the_kernel_softens_the_result(true, given):
+    x = photo(128)
+    y = blurred(x, true, 0.002)
+    result = gp.restore(y, given, sigma=0.002, effort="instant", trust_kernel=True)
+    assert any("softened" in text for text in result.warnings) and psnr(result.image, x) > psnr(y, x) - 1.5
+
+
+@pytest.mark.parametrize("form", ["ImageJ", "OME", "FITS"])
+def test_a_calibrated_kernel_is_resampled_to_the_images_pixels(gsure, form):
+    def save(name, pixels, size):
+        if form == "FITS":
+            cards = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -size / 3600, "CDELT2": size / 3600}
+            fits.writeto(name := f"{name}.fits", pixels, fits.Header(cards))
+        elif form == "OME":
+            tifffile.imwrite(name := f"{name}.ome.tif", pixels, metadata={"PhysicalSizeX": size, "PhysicalSizeY": size})
+        else:
+            name, resolution = f"{name}.tif", (1 / size, 1 / size)
+            tifffile.imwrite(name, pixels, imagej=True, resolution=resolution, metadata={"unit": "um"})
+        return name
+
+    y = blurred(photo(64, channels=1)[..., 0], "gaussian:1.5", 0.01).astype(np.float32)
+    fine = np.exp(-np.add.outer(*[np.arange(-20, 21) ** 2] * 2) / (2 * 3.75**2)).astype(np.float32)
+    files = save("image", y, 0.1), "--kernel", save("psf", fine, 0.04)
+    status, _, errors = gsure("restore", *files, "-o", "out.npy", "--effort", "instant")
+    assert status == 0 and "resampled from its pixels of 0.04" in errors
+    assert psnr(np.load("out.npy"), gp.restore(y, "gaussian:1.5", effort="instant").image) > 42

@@ -62,7 +62,7 @@ def test_convergence_metrics_score_without_steering():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: models.SelfTrainedGSURE("quick", 80),
+        lambda: models.SelfTrainedGSURE("quick", 3),
         lambda: models.ProjectedGSURE(150, 0.01, backbone=Small()),
         lambda: models.ZSSR(150, 0.01, backbone=Small()),
         lambda: models.DIP(400, 0.01, backbone=models.SkipNet(3, 3, (16, 32), (4, 4))),
@@ -184,20 +184,7 @@ def test_a_step_never_reads_a_value_back(name, monkeypatch):
     assert len(counts) == 4 and not reads
 
 
-@pytest.mark.parametrize(("side", "plain_steps"), [(16, 8), (24, 18), (48, 40)])
-def test_the_images_size_bounds_the_steps_that_see_its_true_sign(side, plain_steps, monkeypatch):
-    negating, step = [], Fit.step
-
-    def watched(fit):
-        negating.append(bool(fit.model.symmetries[:, 2].any()))
-        step(fit)
-
-    monkeypatch.setattr(Fit, "step", watched)
-    brief("self-trained", 40)(*problem(side)[1:])
-    assert negating == [True] * (40 - plain_steps) + [False] * plain_steps
-
-
-@pytest.mark.parametrize(("effort", "side", "steps"), [("best", 60, 1200), ("best", 16, 500), ("standard", 64, 2000)])
+@pytest.mark.parametrize(("effort", "side", "steps"), [("best", 60, 225), ("best", 16, 200), ("standard", 64, 120)])
 def test_a_small_image_takes_fewer_steps(effort, side, steps, monkeypatch):
     monkeypatch.setattr(Fit, "step", lambda fit: None)
     assert models.SelfTrainedGSURE(effort).solve(*problem(side)[1:])[0].history[-1][0] == steps

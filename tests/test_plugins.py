@@ -111,7 +111,7 @@ def test_the_example_plugin_develops_a_raw_mosaic(install, gsure, monkeypatch):
     Image.fromarray(np.rint(x * 255).astype(np.uint8)).save("x.png")
     camera = ("--operator", "bayer", "--operator-option", "pattern=GRBG", "--kernel", "airy:1.5", "--sigma", "0.01")
     assert gsure("degrade", "x.png", "-o", "raw.png", *camera)[0] == 0 and Image.open("raw.png").mode == "L"
-    assert gsure("restore", "raw.png", "-o", "out.png", *camera, "--effort", "quick", "--option", "steps=60")[0] == 0
+    assert gsure("restore", "raw.png", "-o", "out.png", *camera, "--effort", "instant")[0] == 0
     assert psnr(np.asarray(Image.open("out.png")) / 255, x) > 24
     check_operator(plugins.build("operator", "bayer", (3, 12, 14), torch.rand(3, 3)))
     assert sum(len(path.read_text().splitlines()) for path in Path(ROOT, "examples/plugin").rglob("*.py")) < 60

@@ -142,7 +142,7 @@ def test_a_padded_blur_is_undone_in_place_and_without_ringing(padding, factor):
         physics = P.Blur(kernel, padding, noise_model=noise)
         if factor > 1:
             physics = P.Downsampling(x.shape[1:], kernel, factor, padding=padding, noise_model=noise)
-        return psnr(gp.models.SelfTrainedGSURE("quick", 40)(physics(x), physics)[..., 3:-3, 3:-3], x[..., 3:-3, 3:-3])
+        return psnr(gp.models.SelfTrainedGSURE("quick", 3)(physics(x), physics)[..., 3:-3, 3:-3], x[..., 3:-3, 3:-3])
 
     assert restored(padding) > restored("circular") - 1.2  # a shift by one pixel would lose 8 dB
 

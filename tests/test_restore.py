@@ -32,7 +32,7 @@ def test_it_deblurs_and_reports_what_it_did():
     assert result.sigma == pytest.approx(0.02, rel=0.1) and result.noise["model"] == "gaussian"
     operator = gp.physics.ThresholdedBlur((3, 96, 96), "gaussian:1.2", result.settings["threshold"])
     assert result.risk == pytest.approx(operator.project(tensor(result.image - x)).square().mean(), rel=0.5)
-    assert result.history[-1] == (60, result.risk) and result.seconds > 0 and not result.warnings
+    assert result.history[-1] == (3, result.risk) and result.seconds > 0 and not result.warnings
     assert len(result.plot().axes) >= 7
 
 
@@ -63,8 +63,8 @@ def test_a_real_border_costs_little_on_a_low_noise_box_blur():
     real = ndimage.uniform_filter(wide, (9, 9, 1))[8:-8, 8:-8] + noise
     physics = gp.physics.ThresholdedBlur((3, 240, 240), "box:9")
     periodic = torch.tensor(ndimage.uniform_filter(x, (9, 9, 1), mode="wrap") + noise).permute(2, 0, 1)[None].float()
-    reference = gp.models.SelfTrainedGSURE("quick", 240, sigma=0.0022)(periodic, physics)[0].permute(1, 2, 0)
-    assert psnr(restored(real, "box:9", sigma=0.0022, options={"steps": 240}).image, x) > psnr(reference, x) - 0.5
+    reference = gp.models.SelfTrainedGSURE("quick", 3, sigma=0.0022)(periodic, physics)[0].permute(1, 2, 0)
+    assert psnr(restored(real, "box:9", sigma=0.0022).image, x) > psnr(reference, x) - 0.5
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
@@ -172,11 +172,11 @@ def test_a_small_bright_object_is_not_squeezed_into_a_point(height, width):
     assert psnr(image, x) > psnr(y, x) + 4 and image.max() < 1.5
 
 
-def test_a_hot_pixel_stays_where_it_is():
+def test_a_hot_pixel_is_repaired():
     y = np.rint(blurred(photo(64, channels=1)) * 1000 + 200).astype(np.uint16)
     clean = restored(y).image
     y[30, 30] = 65535
-    assert np.count_nonzero(np.abs(restored(y).image - clean) * 65535 > 200) < 12
+    assert np.abs(restored(y).image - clean).max() * 65535 < 100
 
 
 def test_clipped_noise_does_not_bias_the_shadows():
@@ -189,9 +189,9 @@ def test_clipped_noise_does_not_bias_the_shadows():
 def test_shot_noise_is_recognised_and_used():
     x, random = photo(192) ** 2, np.random.default_rng(0)
     y = 0.02 * random.poisson(x / 0.02) + 0.005 * random.standard_normal(x.shape)
-    result = restored(y, None, options={"steps": 150})
+    result = restored(y, None)
     assert result.noise["model"] == "poisson-gaussian" and result.noise["gain"] == pytest.approx(0.02, rel=0.2)
-    gaussian = restored(y, None, sigma=result.sigma, options={"steps": 150})
+    gaussian = restored(y, None, sigma=result.sigma)
     assert psnr(result.image, x) > psnr(gaussian.image, x) + 0.5 and not result.warnings
 
 

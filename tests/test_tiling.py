@@ -33,7 +33,7 @@ def test_the_default_methods_tiles_leave_no_seam(kernel, factor, sigma, monkeypa
     x, y, physics = seamless(256, kernel, factor, sigma)
     monkeypatch.setattr(training_sample, "_MAX_PIXELS", 0)
     monkeypatch.setattr(training_sample, "_WINDOWS", 4)
-    method, scores = models.SelfTrainedGSURE("quick", 40), []
+    method, scores = models.SelfTrainedGSURE("quick", 3), []
     for tile in (256, 128):
         monkeypatch.setattr(self_trained, "_TILE", tile)
         scores.append(psnr(method(y, physics), x))

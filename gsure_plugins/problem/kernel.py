@@ -1,4 +1,4 @@
-"""Correct a kernel that is upside down, has the wrong width, or has lost a pedestal that was part of it.
+"""Correct a kernel that is upside down or has the wrong width.
 
 Each correction is only proposed. It stands if a fit with it explains the image clearly better.
 """
@@ -29,7 +29,7 @@ class FittedKernel(NamedTuple):
     changes: list[str]
 
 
-def fit_kernel(problem: Problem, sides: Tensor, with_pedestal: np.ndarray | None = None) -> FittedKernel:
+def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
     """For one 2-D image under a blur, whose noise is known or estimated."""
     physics, width = problem.physics, 1.0
     changes: list[str] = []
@@ -37,17 +37,14 @@ def fit_kernel(problem: Problem, sides: Tensor, with_pedestal: np.ndarray | None
         return FittedKernel(problem, width, changes)
     kernel, evidence = physics.filter[0].cpu().numpy(), cache(lambda: KernelEvidence(problem, sides))
 
-    def adopt(proposal: np.ndarray, *change: str) -> bool:
+    def adopt(proposal: np.ndarray, change: str) -> bool:
         nonlocal kernel
         given, proposed = (evidence()(torch.from_numpy(k.mean(0))) for k in (kernel, proposal))
         if is_better := proposed < given - _CLEARLY:
             kernel = proposal
-            changes.extend(f"the kernel does not fit the image's blur, so {text}" for text in change)
+            changes.append(f"the kernel does not fit the image's blur, so {change}")
         return is_better
 
-    # A flat level is strong evidence by itself, so here it is the kernel as given that has to fit clearly better.
-    if with_pedestal is not None and adopt(with_pedestal):
-        return FittedKernel(_with_kernel(problem, kernel), width, changes)
     if min(problem.y.shape[2:]) >= _SMALLEST_IMAGE and is_lopsided(kernel):
         adopt(kernel[:, ::-1, ::-1].copy(), "it was turned by 180°")
     # The spectrum is judged against white noise. Any other would pass for a sharper image.

@@ -20,7 +20,9 @@ _SPARSE = 8  # how far the brightest sample lies above the median, against the u
 _BRIGHT = 20  # times the noise, and times the variation of the background
 _PEAKS = 12
 _ITERATIONS, _PLAIN_ITERATIONS, _BLOCK = 80, 2, 384
-_FLATNESS = 0.0035  # the weight of total variation, which keeps a resolved bead from breaking into spikes
+# The weight of total variation, which keeps a resolved spot from breaking into spikes: the least, and the weight for
+# each unit of the spot's noise against its height.
+_FLATNESS, _FLATNESS_FOR_NOISE = 0.0035, 0.1
 
 
 def split_lights(problem: Problem) -> tuple[Problem, Undo] | None:
@@ -140,6 +142,8 @@ def _richardson_lucy(problem: Problem, excess: Tensor, offset: Tensor, points: T
     halo = max(physics.extent) // factor + 4
     lights = excess.new_zeros(1, *physics.img_size)
     dtype = torch.float64 if (excess / offset).max() > 1e4 else excess.dtype
+    noise, height = (local_max(part, halo // 2) for part in (problem.noise.std(problem.y), excess))
+    flatness = (_FLATNESS_FOR_NOISE * noise / height.maximum(noise)).nan_to_num_().clamp_min_(_FLATNESS)
     for start in itertools.product(*(range(0, n, _BLOCK) for n in excess.shape[2:])):
         first = [max(n - 2 * halo, 0) for n in start]
         block = corner([n - low + _BLOCK + 2 * halo for n, low in zip(start, first, strict=True)], first)
@@ -153,17 +157,19 @@ def _richardson_lucy(problem: Problem, excess: Tensor, offset: Tensor, points: T
         # A blinding light lies where most of its image is saturated.
         support = (F.interpolate(sources, scale_factor=factor) > 0) | (local.A_adjoint(glare) * factor**2 > 0.6)
         light, states = F.pad(excess[block].to(dtype), margin), F.pad(problem.states[block], margin, value=UNKNOWN)
-        fitted = _fitted(local, light, states, offset.to(dtype), support)
+        fitted = _fitted(local, light, states, offset.to(dtype), support, F.pad(flatness[block], margin))
         own = lights[corner([_BLOCK * factor] * 2, [n * factor for n in start])]
         own.copy_(fitted[corner(own.shape[2:], [(n - low) * factor for n, low in zip(start, first, strict=True)])])
     return lights
 
 
-def _fitted(physics: ThresholdedDownsampling, light: Tensor, states: Tensor, offset: Tensor, support: Tensor) -> Tensor:
+def _fitted(
+    physics: ThresholdedDownsampling, light: Tensor, states: Tensor, offset: Tensor, support: Tensor, flatness: Tensor
+) -> Tensor:
     """Richardson-Lucy with momentum. A saturated sample pulls only while the fit is below it."""
     light, is_bound, known = (light + offset).clamp_min_(0), states == AT_LEAST, states != UNKNOWN
     x = ahead = support * physics.A_adjoint(light).clamp_min(0) * physics.factor**2
-    sensitivity = None
+    sensitivity, flatness = None, F.interpolate(flatness, x.shape[2:])
     for iteration in range(_ITERATIONS):
         expected = physics.A(ahead).clamp_min_(0) + offset
         pulls = known & ~(is_bound & (expected > light))
@@ -174,7 +180,7 @@ def _fitted(physics: ThresholdedDownsampling, light: Tensor, states: Tensor, off
         if iteration >= _ITERATIONS - _PLAIN_ITERATIONS:  # these give back the flux that total variation took
             x = ahead = ahead * ratio
             continue
-        previous, x = x, ahead * ratio / (1 + _FLATNESS * _variation_gradient(ahead, offset))
+        previous, x = x, ahead * ratio / (1 + flatness * _variation_gradient(ahead, offset))
         ahead = x * (x / previous).nan_to_num_(1.0).clamp_(0.3, 3).pow_(iteration / (iteration + 3))
     return x
 

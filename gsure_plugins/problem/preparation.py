@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 from deepinv.physics import Physics, ZeroNoise
 from torch import Tensor
@@ -50,7 +49,6 @@ class Plan:
         rounding: The standard deviation of its rounding.
         trust_kernel: Never correct the kernel.
         threshold_by_noise: With no ``threshold``, drop what holds more noise than any error.
-        pedestal_kernel: The kernel before a pedestal was subtracted, to go back to if it fits clearly better.
         mask: True for the samples to ignore. It broadcasts to the measurement.
         non_negative: The method keeps to a problem's ``floor``, which a measurement with no negative sample then gets.
     """
@@ -66,7 +64,6 @@ class Plan:
     mask: Tensor | None = None
     non_negative: bool = False
     inspects: bool = True
-    pedestal_kernel: np.ndarray | None = None
 
 
 @dataclass
@@ -172,7 +169,7 @@ def _settle_noise_and_kernel(prepared: Prepared, sides: Tensor | None, plan: Pla
             problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
         shown = shown_noise(problem, sides, floor, required=not given)
         if shown and not plan.trust_kernel and sides is not None:
-            fitted, prepared.kernel_width, changes = fit_kernel(problem.with_noise(shown), sides, plan.pedestal_kernel)
+            fitted, prepared.kernel_width, changes = fit_kernel(problem.with_noise(shown), sides)
             if fitted.physics.filter is not problem.physics.filter:
                 problem, prepared.warnings = replace(problem, physics=fitted.physics).with_noise(problem.noise), changes
                 shown = shown_noise(problem, sides, floor, required=not given)
