@@ -108,12 +108,12 @@ def test_a_kernel_off_its_centre_is_named_and_can_be_centred():
     assert psnr(centred.image, x) > psnr(y, x) + 2 and psnr(shifted.image[:-2, 1:], centred.image[2:, :-1]) > 35
 
 
-@pytest.mark.parametrize(("true", "given"), [("gaussian:1.2", "disk:3.5"), ("motion:9,30", "motion:9,50")])
+@pytest.mark.parametrize(("true", "given"), [("disk:3", "disk:3.4"), ("motion:9,30", "motion:9,38")])
 def test_an_error_that_stays_in_the_kernel_softens_the_result(true, given):
     x = photo(128)
     y = blurred(x, true, 0.002)
     result = gp.restore(y, given, sigma=0.002, effort="instant", trust_kernel=True)
-    assert any("softened" in text for text in result.warnings) and psnr(result.image, x) > psnr(y, x) - 1.5
+    assert any("softened" in text for text in result.warnings) and psnr(result.image, x) > psnr(y, x) + 1.5
 
 
 @pytest.mark.parametrize("form", ["ImageJ", "OME", "FITS"])

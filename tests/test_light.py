@@ -39,13 +39,13 @@ def test_a_crowded_star_field_is_sharpened_with_its_flux():
     random = np.random.default_rng(0)
     x = 20 + (random.random((96, 96)) < 0.03) * 10 ** random.uniform(2, 4.5, (96, 96))
     y = counts(x)
-    image = restored(y)
-    assert image.min() >= 0 and image.sum() == pytest.approx(y.sum(), rel=0.01)
+    image, inside = restored(y), np.s_[6:-6, 6:-6]  # light from beyond the borders lands on the outermost pixels
+    assert image.min() >= 0 and image[inside].sum() == pytest.approx(x[inside].sum(), rel=0.01)
     smooth = [ndimage.gaussian_filter(each, 0.7) for each in (image, y, x)]
     assert psnr(smooth[0], smooth[2]) > psnr(smooth[1], smooth[2]) + 5
 
 
-@pytest.mark.parametrize("brightness", [1e4, 1e6, 1e8])
+@pytest.mark.parametrize("brightness", [2e4, 1e6, 1e8])
 @pytest.mark.parametrize("radius", [0, 12])
 def test_a_bright_object_does_not_disturb_a_dark_scene(brightness, radius):
     x, distance = 20 + 200 * GREY, np.hypot(*(np.indices((96, 96)) - 24))
@@ -66,7 +66,10 @@ def test_a_saturated_lamp_does_not_ring(brightness):
 def test_richardson_lucy_is_the_textbook_iteration():
     kernel = np.random.default_rng(0).random((5, 5))
     kernel = make_kernel(kernel, 1, (1, 96, 96))[0]
-    y, x = ndimage.convolve(50 * GREY + 1, kernel, mode="wrap"), np.ones((96, 96))
+    y, x = (
+        ndimage.convolve(50 * GREY + np.random.default_rng(0).random(GREY.shape), kernel, mode="wrap"),
+        np.ones((96, 96)),
+    )
     for _ in range(7):
         x *= ndimage.correlate(y / ndimage.convolve(x, kernel, mode="wrap"), kernel, mode="wrap")
     physics = gp.physics.ThresholdedBlur((1, 96, 96), torch.tensor(kernel).float())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from deepinv import physics as P
-from helpers import FEW_STEPS, matrix, photo, psnr, tensor
+from helpers import matrix, photo, psnr, tensor
 from scipy import ndimage, stats
 
 import gsure_plugins as gp
@@ -180,6 +180,7 @@ def test_every_reconstructor_recognises_real_borders():
 
 def test_the_blur_operator_by_name_is_treated_as_the_default_is():
     y = 1000 * gp.degrade(photo(64), "gaussian:1.2", sigma=0.02) + 5000
-    default, named = (gp.restore(y, "gaussian:1.2", operator=name, **FEW_STEPS) for name in (None, "blur"))
+    keywords = {"effort": "instant", "options": {"threshold": 0.1}}
+    default, named = (gp.restore(y, "gaussian:1.2", operator=name, **keywords) for name in (None, "blur"))
     assert named.noise == default.noise
     np.testing.assert_array_equal(named.image, default.image)

@@ -88,11 +88,13 @@ def test_one_start_serves_any_channels(channels):
 class TestDenoiser:
     x = tensor(photo(96))
 
+    @torch.no_grad()
     @pytest.mark.parametrize(("channels", "least"), [(1, 26.5), (3, 28.5)])
     def test_it_removes_noise(self, channels, least):
         x = self.x[:, :channels]
         assert psnr(gp.plugins.build("denoiser", "learnt")(x + 0.1 * torch.randn_like(x), 0.1), x) > least
 
+    @torch.no_grad()
     def test_each_image_has_its_own_level_and_units(self):
         denoiser, y = LearntDenoiser(precision="float32"), self.x + 0.1 * torch.randn_like(self.x)
         alone, together = denoiser(y, 0.1), denoiser(torch.cat([y, 255 * y - 40, y]), torch.tensor([0.1, 25.5, 0]))

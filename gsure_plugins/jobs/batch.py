@@ -103,9 +103,9 @@ class Batch:
     def stamp(self, source: Path) -> str:
         """Names the input's bytes and the settings. It is stored in the output, so its form must not change."""
         kernel = self.kernel.tolist() if isinstance(self.kernel, np.ndarray) else self.kernel
-        settings = self.settings | {"kernel": kernel, "device": None, "mask": _digest(self.settings["mask"])}
-        if "start" in settings["options"]:
-            settings["options"] = settings["options"] | {"start": _digest(settings["options"]["start"])}
+        options = {key: _digest(value) if key == "start" else value for key, value in self.settings["options"].items()}
+        mask = _digest(self.settings["mask"])
+        settings = self.settings | {"kernel": kernel, "device": None, "mask": mask, "options": options}
         # Unset options are left out, so that adding one later keeps old stamps valid.
         given = {key: value for key, value in settings.items() if value not in (None, {}) and value is not False}
         with source.open("rb") as file:

@@ -24,8 +24,9 @@ def pretrain(
     require(overwrite or not output.exists(), f"{output} exists; use --overwrite to replace it")
     checkpoint, target = output.with_name(f"{output.name}.checkpoint"), choose_device(device)
     command = f"--steps {steps} --scenes {scenes} --seed {seed}"
-    saved = torch.load(checkpoint, target, weights_only=True) if checkpoint.exists() else {"command": command}
-    require(saved["command"] == command, f"{checkpoint} is of a run with {saved['command']}; give those, or delete it")
+    saved = torch.load(checkpoint, target, weights_only=True) if checkpoint.exists() else {}
+    earlier = saved.get("command", command)
+    require(earlier == command, f"{checkpoint} is of a run with {earlier}; give those, or delete it")
 
     drawn = torch.stack([scene(np.random.default_rng([seed, 0, index])).half() for index in range(scenes)])
     training = Training(drawn.to(target), steps, seed)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ class Degradation:
             )
         if self.tone is None:
             return self.noise
-        shape = {"tone": self.tone, "grain": self.noise.grain, "mixing": self.noise.mixing}
+        shape: dict[str, Any] = {"tone": self.tone, "grain": self.noise.grain, "mixing": self.noise.mixing}
         ends = {"dark": black.mean((1, 2, 3)), "bright": clean.amax((1, 2, 3)).maximum(black.amax((1, 2, 3))) + 0.1}
         typical = SensorNoise(1.0, **ends, **shape).to(clean.device).averaged(clean).sigma
         return SensorNoise(sigma / typical, **ends, **shape).to(clean.device)

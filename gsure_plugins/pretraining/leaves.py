@@ -17,7 +17,7 @@ def leaves(rng: Generator, side: int) -> np.ndarray:
     labels, centres, radii = _layout(rng, side)
     if rng.random() < 0.6:
         labels = warped(rng, labels, log_uniform(rng, 0.5, 6), rng.uniform(1.4, 2.4), order=0)
-    count, chroma = len(radii), _CHROMA * log_uniform(rng, 0.08, 0.9) * np.float32([[1], [rng.uniform(0.2, 0.7)]])
+    count, chroma = len(radii), _CHROMA * log_uniform(rng, 0.08, 0.9) * np.array([[1], [rng.uniform(0.2, 0.7)]], "f")
 
     def spread(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32).T[..., labels]

@@ -43,7 +43,8 @@ def page(rng: Generator, side: int) -> np.ndarray:
             pen.text((rng.uniform(-40, 60), top), letters, 255, ImageFont.load_default(size), stroke_width=size // 40)
         top += size * rng.uniform(1.05, 1.8)
     for _ in range(rng.integers(6)):
-        pen.rectangle(np.sort(rng.uniform(-50, side + 50, (2, 2)), 0).ravel().tolist(), None, 255, rng.integers(1, 6))
+        corners = np.sort(rng.uniform(-50, side + 50, (2, 2)), 0).ravel().tolist()
+        pen.rectangle(corners, None, 255, int(rng.integers(1, 6)))
     ink = np.asarray(canvas.rotate(rng.normal(0, 8) * rng.integers(2), Image.Resampling.BILINEAR)) / np.float32(255)
     light, dark = (rng.uniform(low, low + 0.3) + rng.uniform(0, 0.15) * rng.random((3, 1, 1)) for low in (0.7, 0))
     paper, colour = (light, dark * rng.integers(2)) if rng.random() < 0.75 else (dark, light)
@@ -55,10 +56,9 @@ def specimen(rng: Generator, side: int) -> np.ndarray:
     """Fluorescent filaments, membranes, bodies and spots on a dark field, in up to three stains."""
     stains = []
     for _ in range(3):
-        parts = [part(rng, side) for part in (_filaments, _bodies, _spots) if rng.random() < 0.6] or [
-            _bodies(rng, side)
-        ]
-        stain = smoothed(sum(part / part.max() * log_uniform(rng, 0.3, 1) for part in parts), log_uniform(rng, 0.6, 3))
+        parts = [part(rng, side) for part in (_filaments, _bodies, _spots) if rng.random() < 0.6]
+        parts = [part / part.max() * log_uniform(rng, 0.3, 1) for part in parts or [_bodies(rng, side)]]
+        stain = smoothed(np.sum(parts, 0), log_uniform(rng, 0.6, 3))
         stains.append(stain + log_uniform(rng, 0.02, 1.5) * smoothed(stain, log_uniform(rng, 5, 30)))
     mixing = (
         np.eye(3) + log_uniform(rng, 0.01, 1) if rng.random() < 0.5 else np.outer(rng.uniform(0.5, 1, 3), [1, 0, 0])
@@ -72,7 +72,7 @@ def sky(rng: Generator, side: int) -> np.ndarray:
     count, image = int(log_uniform(rng, 40, 4000)), np.zeros((3, side, side))
     flux = np.minimum((1 - rng.random(count)) ** -rng.uniform(0.6, 1.3), 500)
     colours = np.exp(np.outer([1, 0, -1], rng.normal(0, 0.3, count)))
-    np.add.at(image, (slice(None), *rng.integers(side, size=(2, count))), flux * colours)
+    np.add.at(image, (np.arange(3)[:, None], *rng.integers(side, size=(2, count))), flux * colours)
     cloud = np.exp(rng.uniform(0.3, 1.5) * fractal(rng, side, rng.uniform(1.3, 2.4))) * rng.uniform(0.6, 1, (3, 1, 1))
     return smoothed(image, log_uniform(rng, 0.5, 2.5)) + log_uniform(rng, 1e-3, 0.3) * (cloud + rng.uniform(0, 3))
 
@@ -89,9 +89,8 @@ def _filaments(rng: Generator, side: int) -> np.ndarray:
 
 
 def _bodies(rng: Generator, side: int) -> np.ndarray:
-    field = fractal(rng, side, rng.uniform(3, 6), log_uniform(rng, 1, 2), log_uniform(rng, 40, 200)) - rng.uniform(
-        0, 1.2
-    )
+    field = fractal(rng, side, rng.uniform(3, 6), log_uniform(rng, 1, 2), log_uniform(rng, 40, 200))
+    field = field - rng.uniform(0, 1.2)
     inside = (0.5 + 0.5 * np.tanh(rng.uniform(4, 30) * field)) * np.exp(rng.uniform(0, 0.5) * texture(rng, side))
     return rng.random() * inside + rng.random() * np.exp(-((rng.uniform(6, 25) * field) ** 2))
 

@@ -64,8 +64,9 @@ class Training:
 
     def resume(self, state: dict[str, Any]) -> None:
         self.steps_done = state["steps_done"]
-        for part, saved in zip((self.network, *self.optimizers), state["parts"], strict=True):
-            part.load_state_dict(saved)
+        self.network.load_state_dict(state["parts"][0])
+        for optimizer, saved in zip(self.optimizers, state["parts"][1:], strict=True):
+            optimizer.load_state_dict(saved)
 
     def _step(self, loss: Tensor) -> Tensor:
         self.network.zero_grad()
@@ -84,7 +85,8 @@ class Training:
         patches = []
         for index in rng.integers(len(self.scenes), size=BATCH):
             top, left = rng.integers(self.scenes.shape[-1] - SIDE + 1, size=2)
-            patch = self.scenes[index, :, top : top + SIDE, left : left + SIDE].float().rot90(rng.integers(4), (1, 2))
+            patch = self.scenes[index, :, top : top + SIDE, left : left + SIDE].float()
+            patch = patch.rot90(int(rng.integers(4)), (1, 2))
             patch = patch.mT if rng.random() < 0.5 else patch
             patch = patch[rng.permutation(3).tolist()] if channels == 1 or rng.random() < 0.2 else patch
             patch = patch if channels == 3 else patch[:2].mean(0, keepdim=True)

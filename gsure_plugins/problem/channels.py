@@ -24,13 +24,18 @@ def merge_equal_channels(problem: Problem) -> tuple[Problem, Undo]:
     return grey, lambda x: x.expand(-1, y.shape[1], *x.shape[2:])
 
 
-def channel_groups(problem: Problem) -> list[list[int]]:
-    """Channels that differ in brightness or noise and share no edges, as two stains do, only disturb each other."""
+def channel_groups(problem: Problem) -> list[list[list[int]]]:
+    """Each family of related channels, in groups of a bounded size.
+
+    Channels that differ in brightness or noise and share no edges, as two stains do, only disturb each other.
+    """
     noise = problem.noise
     if not problem.physics.is_local or noise.correlated or noise.tone is not None:
-        return [list(range(problem.physics.img_size[0]))]
-    groups = _related_channels(problem)
-    return [part.tolist() for group in groups for part in np.array_split(group, math.ceil(len(group) / _LARGEST_GROUP))]
+        return [[list(range(problem.physics.img_size[0]))]]
+    return [
+        [group.tolist() for group in np.array_split(family, math.ceil(len(family) / _LARGEST_GROUP))]
+        for family in _related_channels(problem)
+    ]
 
 
 def _related_channels(problem: Problem) -> list[list[int]]:

@@ -4,6 +4,7 @@ A sensor's own plateau, where it clips, has a blurred rim. One that was painted 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -117,7 +118,7 @@ def _crisp_parts(
     return is_crisp[labels]
 
 
-def _rims(area: np.ndarray, known: np.ndarray, gap: int) -> Iterator[list[tuple[np.ndarray, ...]]]:
+def _rims(area: np.ndarray, known: np.ndarray, gap: int) -> Iterator[list[Any]]:
     """In each direction: the indices of an area's last pixels, and of the next two beyond a ``gap``."""
     outside = ~area & known
     for axis in (0, 1):

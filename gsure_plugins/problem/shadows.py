@@ -1,4 +1,4 @@
-"""A dark scene beside something thousands of times brighter. One fit serves one level of noise, so it gets its own."""
+"""A dark scene beside something hundreds of times brighter. One fit serves one level of noise, so it gets its own."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from gsure_plugins.problem.preparation import Plan, Prepared
 from gsure_plugins.problem.problem import UNKNOWN
 
 # In units of the dark scene's own variation. No 8-bit image has such a peak.
-_PEAK, _BRIGHT = 1000, 60
+_PEAK, _BRIGHT = 300, 60
 _LEAST_DETAIL = 0.004  # of a measurement's standard deviation: what a fit can resolve
 _DROWNED = 3  # times the dark scene's noise
 

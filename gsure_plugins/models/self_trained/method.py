@@ -34,7 +34,7 @@ from gsure_plugins.problem.units import CONTRAST, standard
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _ALWAYS_SAFE_STEPS, _PIXELS_A_STEP = 200, 16
 _UNTRAINED_STEPS, _UNTRAINED_RATE = 400, 0.008
-_MOST_SOFTENINGS = 2
+_MOST_SOFTENINGS = 4
 _TILE, _OVERLAP = 480, 16
 
 
@@ -86,12 +86,14 @@ class SelfTrainedGSURE(Method):
         return self.solve(y, physics, observer)[0]
 
     def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
-        network, groups = self._network(problem), channel_groups(problem)
+        network, families = self._network(problem), channel_groups(problem)
+        groups = [(group, place == 0) for family in families for place, group in enumerate(family)]
         if len(groups) == 1 or self.backbone is not None:
             return self._restore(problem, network, self.effort.steps, observer)
-        # The groups share the steps, and one network goes on from each to the next.
+        # The groups share the steps. Within a family, one network goes on from each to the next.
         x, risks = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
-        for index, group in enumerate(groups):
+        for index, (group, is_first) in enumerate(groups):
+            network = self._network(problem) if is_first and index else network
             part, steps = select_channels(problem, group), math.ceil(self.effort.steps / len(groups))
             outcome = self._restore(part, network, steps, one_of(observer, index, len(groups)))
             x[:, group] = outcome.image
