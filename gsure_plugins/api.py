@@ -29,12 +29,12 @@ from gsure_plugins.diagnosis import NEGATIVE_RISK, mask_warnings, residual_warni
 from gsure_plugins.errors import RestorationWarning, require
 from gsure_plugins.fitting import Observer, as_method
 from gsure_plugins.fitting.outcome import ignore
-from gsure_plugins.given_kernel import PEDESTAL, shift_warnings
+from gsure_plugins.given_kernel import shift_warnings
 from gsure_plugins.io import resolve_kernel, write_atomically
 from gsure_plugins.models.self_trained.weights import write_weights
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.tensors import seeded
-from gsure_plugins.physics.kernels import has_pedestal
+from gsure_plugins.physics.kernels import repairs
 from gsure_plugins.problem.borders import measure_with_real_borders
 from gsure_plugins.problem.units import as_given, unit_range
 from gsure_plugins.report import Result
@@ -114,10 +114,10 @@ def restore(
     given, residual = prepared.given, prepared.residual(solution)
     risk = outcome.risk if given.y.min() < given.y.max() else math.nan  # a blank page has no error to estimate
     used = given.physics.filter[0].cpu().numpy() if given.physics.is_local else None
-    messages = [PEDESTAL] * (not trust_kernel and has_pedestal(kernel))
+    messages = [] if trust_kernel else repairs(kernel)
     messages += [] if used is None or trust_kernel else shift_warnings(used, given.physics.factor)
     messages += mask_warnings(mask) + prepared.warnings + outcome.warnings
-    messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0)
+    messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0 and not prepared.has_lights)
     for message in messages:
         warnings.warn(message, RestorationWarning, stacklevel=2)
     restored = to_array(outcome.image, values)

@@ -46,7 +46,9 @@ def checked_mask(mask: ArrayLike | None, image: ArrayLike) -> np.ndarray | None:
     mask = np.asarray(mask)
     require(mask.dtype.kind in "biuf", f"the mask must be an array of booleans or numbers, not of {mask.dtype}")
     allowed = (shape[:2], (*shape[:2], 1), shape)
-    require(mask.shape in allowed, f"the mask has the shape {mask.shape}, and the image {shape}")
+    require(
+        mask.shape in allowed, f"the mask has the shape {mask.shape}, which does not fit {shape[0]}×{shape[1]} pixels"
+    )
     return np.atleast_3d(mask != 0) | np.atleast_3d(own)
 
 

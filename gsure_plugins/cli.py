@@ -234,8 +234,8 @@ def benchmark(
 @app.command()
 def pretrain(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.npz", help="For `--option start=FILE.npz`.")],
-    steps: Annotated[int, Option(metavar="N", help="Each trains on eight patches.")] = 20000,
-    scenes: Annotated[int, Option(metavar="N", help="How many to draw.")] = 1500,
+    steps: Annotated[int, Option(metavar="N", min=1, help="Each trains on eight patches.")] = 20000,
+    scenes: Annotated[int, Option(metavar="N", min=1, help="How many to draw.")] = 1500,
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -245,7 +245,7 @@ def pretrain(
 
     jobs.use_threads()
     for done, gain in jobs.pretrain(output, steps, scenes, seed, device, overwrite):
-        say(f"step {done} of {steps}: {gain:.2f} dB")
+        say(f"step {done} of {steps}: {gain:+.2f} dB over a linear filter")
 
 
 def main() -> None:

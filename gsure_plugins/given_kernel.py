@@ -4,7 +4,6 @@ import numpy as np
 
 from gsure_plugins.physics.kernels import centre_offset, is_lopsided
 
-PEDESTAL = "a flat background under the kernel was subtracted"
 _OFF_CENTRE = 0.75  # pixels. A symmetric kernel with an even side is half a pixel off, and can be no nearer.
 
 

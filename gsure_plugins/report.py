@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 _ZOOM, _OVERVIEW = 96, 1000
-_FLAG_COLOURS = {"missing": "cyan", "masked": "royalblue", "overlay": "lime", "defect": "red", "clipped": "orange"}
+_FLAG_COLOURS = {"missing": "cyan", "masked": "royalblue", "overlay": "lime", "unexplained": "magenta"}
+_FLAG_COLOURS |= {"defect": "red", "clipped": "orange"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Result:
         residual: The measurement minus the degraded result, in units of the noise's standard deviation.
         kernel: The ``(C, h, w)`` filter, or ``None`` for an operator that is no convolution.
         flagged: The samples that were not taken at face value, as boolean arrays of the input's shape. Only the kinds
-            that were found are listed, of ``"missing"``, ``"masked"``, ``"overlay"``, ``"defect"`` and ``"clipped"``.
+            that were found are listed, of ``"missing"``, ``"masked"``, ``"overlay"``, ``"unexplained"``,
+            ``"defect"`` and ``"clipped"``.
         network: The default method's, as adapted to this image. It can be the ``start`` for further images.
     """
 
@@ -79,7 +81,7 @@ class Result:
         _show_residual(axes["residual"], self.residual)
         _show_flagged(axes["flagged"], self.flagged)
         _show_spectrum(axes["spectrum"], self.kernel, self.settings["threshold"], self.settings["scale"])
-        _show_risk(axes["risk"], self.history)
+        _show_risk(axes["risk"], self.history, self.risk)
         heading = f"{self.settings['method']}, {self.noise['model']} noise, σ = {self.sigma:.3g}, {self.seconds:.1f} s"
         figure.suptitle("\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False)
         return figure
@@ -176,9 +178,9 @@ def _show_spectrum(axes: "Axes", kernel: np.ndarray | None, threshold: float, sc
     axes.legend()
 
 
-def _show_risk(axes: "Axes", history: list[tuple[int, float]]) -> None:
-    axes.set_title("Estimated risk" if history else "The method does not estimate its risk")
-    if not history:
+def _show_risk(axes: "Axes", history: list[tuple[int, float]], risk: float) -> None:
+    axes.set_title("There is no estimate of the risk" if math.isnan(risk) else f"Estimated risk: {risk:.3g}")
+    if math.isnan(risk) or len(history) < 2:
         axes.set_axis_off()
         return
     axes.plot(*zip(*history, strict=True), marker=".")

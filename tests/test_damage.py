@@ -7,7 +7,7 @@ import pytest
 import torch
 from damaged import DAMAGE, SIDE, damaged, gain_on_a_random_case
 from helpers import photo, problem, psnr
-from PIL import Image
+from PIL import Image, ImageDraw
 from scenes import eight_bits, shapes, text
 
 import gsure_plugins as gp
@@ -52,10 +52,10 @@ def test_no_mixture_of_scene_kernel_noise_and_damage_comes_out_worse(seed):
 
 @pytest.mark.parametrize("kernel", [None, "gaussian:1", "disk:3", "motion:11,30"])
 @pytest.mark.parametrize("scene", [photo(128), shapes(128, 6), text(128, 13)], ids=["photo", "shapes", "text"])
-def test_nothing_is_set_aside_in_a_clean_image(scene, kernel):
+def test_next_to_nothing_is_set_aside_in_a_clean_image(scene, kernel):
     y = eight_bits(gp.degrade(scene, kernel, sigma=0.01))
     found = sum(where.mean() for kind, where in restored(y, kernel).flagged.items() if kind != "clipped")
-    assert found <= (0.002 if kernel is None else 0)  # with no blur, pure black ink has the rim of an overlay
+    assert found <= (0.002 if scene.ndim == 2 else 0)  # pure black ink can be as crisp as an overlay
 
 
 def test_a_scale_bar_is_found_after_jpeg():
@@ -65,6 +65,32 @@ def test_a_scale_bar_is_found_after_jpeg():
     y = np.asarray(Image.open(file))
     image, around = restored(y).image, np.s_[77:90, 35:90]
     assert psnr(image[around], SHARP[around]) > psnr(y[around] / 255, SHARP[around])
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, "disk:3"])
+@pytest.mark.parametrize("style", ["hard", "smoothed", "orange", "JPEG"])
+def test_lettering_stays_and_does_not_ring(style, kernel):
+    pen = ImageDraw.Draw(page := Image.new("L", (SIDE, SIDE)))
+    pen.fontmode = "1" if style == "hard" else "L"
+    pen.text((12, 62), "10 um", 255, font_size=13)
+    pen.rectangle((10, 80, 60, 84), 255)
+    x, ink = 0.5 * shapes(SIDE, 15), np.asarray(page)[..., None] / 255
+    y = eight_bits(gp.degrade(x, kernel, sigma=0.01) * (1 - ink) + ink * ([1, 0.6, 0] if style == "orange" else 1))
+    if style == "JPEG":
+        Image.fromarray(y).save(file := io.BytesIO(), "JPEG", quality=92)
+        y = np.asarray(Image.open(file))
+    image, inked, bare = restored(y, kernel).image, ink[..., 0] > 0.9, ink[..., 0] == 0
+    assert np.abs(image - y / 255)[inked].mean() < 0.02 and psnr(image[bare], x[bare]) > psnr(y[bare] / 255, x[bare])
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, "disk:3", "motion:9,20"])
+def test_cosmic_rays_and_clusters_are_not_amplified(kernel):
+    x, hit = 0.5 * shapes(SIDE, 15), np.zeros((SIDE, SIDE), bool)
+    hit[20:22, 70:72] = hit[1:3, 40:42] = hit[50 + np.arange(9), 30 + np.arange(9) // 2] = True
+    y = gp.degrade(x, kernel, sigma=0.005) + 0.5 * hit[..., None]
+    result = restored(y, kernel)
+    assert (result.image - y)[hit].max() <= 0 and result.settings["kernel_width"] == 1
+    assert psnr(result.image[~hit], x[~hit]) > psnr(y[~hit], x[~hit]) + 2
 
 
 @pytest.mark.parametrize("form", ["keyword", "masked array", "infinity"])

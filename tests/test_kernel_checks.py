@@ -100,6 +100,18 @@ def test_a_measured_kernels_pedestal_is_removed_and_a_halo_is_not():
     np.testing.assert_allclose(gp.degrade(impulse, halo)[5:-5, 5:-5], halo / halo.sum(), atol=1e-6)
 
 
+def test_a_gaussian_that_is_far_too_wide_is_narrowed():
+    width = used(blurred(photo(200), "gaussian:1.6", 0.01), "gaussian:2.2").settings["kernel_width"]
+    assert width == pytest.approx(1.6 / 2.2, abs=0.08)
+
+
+@pytest.mark.parametrize("taps", [16, 21])
+def test_a_kernel_with_its_centre_in_its_corners_is_unwrapped(taps):
+    star = np.exp(-np.add.outer(*[(np.arange(taps) - taps // 2) ** 2] * 2) / 4)
+    right, wrapped = (used(blurred(photo(48), star, 0.01), kernel) for kernel in (star, np.fft.ifftshift(star)))
+    assert "from its corners" in wrapped.warnings[0] and np.array_equal(wrapped.kernel, right.kernel)
+
+
 def test_a_kernel_off_its_centre_is_named_and_can_be_centred():
     x, star = photo(64), np.exp(-np.add.outer(*[np.arange(-7, 8) ** 2] * 2) / 3)
     y, moved = blurred(x, star, 0.01), np.roll(star, (2, -1), (0, 1))

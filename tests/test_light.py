@@ -45,7 +45,7 @@ def test_a_crowded_star_field_is_sharpened_with_its_flux():
     assert psnr(smooth[0], smooth[2]) > psnr(smooth[1], smooth[2]) + 5
 
 
-@pytest.mark.parametrize("brightness", [2e4, 1e6, 1e8])
+@pytest.mark.parametrize("brightness", [1e4, 2e4, 1e6, 1e8])
 @pytest.mark.parametrize("radius", [0, 12])
 def test_a_bright_object_does_not_disturb_a_dark_scene(brightness, radius):
     x, distance = 20 + 200 * GREY, np.hypot(*(np.indices((96, 96)) - 24))
@@ -63,13 +63,17 @@ def test_a_saturated_lamp_does_not_ring(brightness):
     assert psnr(image[unsaturated], x[unsaturated]) > psnr(y[unsaturated] / 255, x[unsaturated]) + 2
 
 
+def test_an_overexposed_area_stays_white():
+    x = 2 * np.exp(-((np.hypot(*(np.indices((96, 96)) - 48)) / 30) ** 4)) + 0.1
+    y = eight_bits(gp.degrade(x, KERNEL, sigma=0.01))
+    assert restored(y)[x > 1.2].min() > 0.995
+
+
 def test_richardson_lucy_is_the_textbook_iteration():
     kernel = np.random.default_rng(0).random((5, 5))
     kernel = make_kernel(kernel, 1, (1, 96, 96))[0]
-    y, x = (
-        ndimage.convolve(50 * GREY + np.random.default_rng(0).random(GREY.shape), kernel, mode="wrap"),
-        np.ones((96, 96)),
-    )
+    x = np.ones((96, 96))
+    y = ndimage.convolve(50 * GREY + np.random.default_rng(0).random(x.shape), kernel, mode="wrap")
     for _ in range(7):
         x *= ndimage.correlate(y / ndimage.convolve(x, kernel, mode="wrap"), kernel, mode="wrap")
     physics = gp.physics.ThresholdedBlur((1, 96, 96), torch.tensor(kernel).float())

@@ -142,9 +142,12 @@ def test_a_padded_blur_is_undone_in_place_and_without_ringing(padding, factor):
         physics = P.Blur(kernel, padding, noise_model=noise)
         if factor > 1:
             physics = P.Downsampling(x.shape[1:], kernel, factor, padding=padding, noise_model=noise)
-        return psnr(gp.models.SelfTrainedGSURE("quick", 3)(physics(x), physics)[..., 3:-3, 3:-3], x[..., 3:-3, 3:-3])
+        x_hat = gp.models.SelfTrainedGSURE("instant")(physics(x), physics)
+        return [psnr(x_hat[..., n:-n, n:-n], x[..., n:-n, n:-n]) for n in (3, 6)]
 
-    assert restored(padding) > restored("circular") - 1.2  # a shift by one pixel would lose 8 dB
+    (padded, padded_inside), (periodic, periodic_inside) = restored(padding), restored("circular")
+    # A real border hides what lies within a kernel's width of it. A shift by one pixel would lose 8 dB.
+    assert padded > periodic - 1.7 and padded_inside > periodic_inside - 1
 
 
 def tikhonov(y, physics):

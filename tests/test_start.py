@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from deepinv import physics as P
 from helpers import photo, problem, psnr, tensor
 from scenes import noisy, shapes
 
@@ -74,6 +75,13 @@ def test_it_trains_from_scratch():
     (outcome,) = SelfTrainedGSURE("quick", steps=40, start=None).solve(y, physics)
     first, last = (risk for _, risk in outcome.history)
     assert last < 0.8 * first and psnr(outcome.image, x) > psnr(y, x) + 2
+
+
+def test_noiseless_mri_is_better_than_zero_filling():
+    x = torch.cat([tensor(photo(96, channels=1)), torch.zeros(1, 1, 96, 96)], 1)
+    physics = P.MRI(P.generator.GaussianMaskGenerator((2, 96, 96), acceleration=4).step()["mask"])
+    y = physics(x)
+    assert psnr(SelfTrainedGSURE("instant")(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
 
 
 @pytest.mark.parametrize("channels", [2, 4, 7, 31])

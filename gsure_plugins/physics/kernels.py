@@ -58,7 +58,8 @@ def make_kernel(
     """Turn a spec, or an ``(h, w)`` or ``(h, w, C)`` array, into a ``(1 or C, h, w)`` filter of unit sum.
 
     The filter is shifted so that decimation from pixel 0 samples the centres of the reduced pixels. A flat pedestal is
-    subtracted, unless it is wanted ``as_given``. What reaches beyond the image's size is cut off.
+    subtracted and a centre in the corners is moved, unless it is wanted ``as_given``. What reaches beyond the image's
+    size is cut off.
     """
     if kernel is None:
         kernel = "bicubic" if scale > 1 else np.ones((1, 1))
@@ -76,7 +77,7 @@ def make_kernel(
         len(array) in (1, channels),
         f"the kernel has {len(array)} channels and the image {channels}; a kernel is (h, w) or (h, w, channels)",
     )
-    array = array if as_given or isinstance(kernel, str) else _without_pedestal(array)
+    array = array if as_given or isinstance(kernel, str) else _without_pedestal(_unwrapped(array))
     array = _within(array, (height, width))
     total = array.sum((1, 2), keepdims=True)
     require((np.abs(total) > 1e-3 * np.abs(array).sum((1, 2), keepdims=True)).all(), "the kernel sums to zero")
@@ -108,12 +109,15 @@ def resampled(kernel: np.ndarray, ratios: tuple[float, float]) -> np.ndarray:
     return np.einsum("ah,hwc,bw->abc", matrices[0], np.atleast_3d(kernel), matrices[1], optimize=True)
 
 
-def has_pedestal(kernel: str | ArrayLike | None) -> bool:
-    """For what `make_kernel` has accepted."""
+def repairs(kernel: str | ArrayLike | None) -> list[str]:
+    """A sentence for each thing that `make_kernel` mends in a kernel that it accepts."""
     if kernel is None or isinstance(kernel, str):
-        return False
-    array = np.moveaxis(np.atleast_3d(np.atleast_2d(kernel)), -1, 0).astype(np.float64)
-    return bool(np.abs(array - _without_pedestal(array)).sum() > 0.01 * np.abs(array).sum())
+        return []
+    given = np.moveaxis(np.atleast_3d(np.atleast_2d(kernel)), -1, 0).astype(np.float64)
+    array = _unwrapped(given)
+    messages = ["the kernel's centre was moved from its corners to its middle"] * (array is not given)
+    has_pedestal = bool(np.abs(array - _without_pedestal(array)).sum() > 0.01 * np.abs(array).sum())
+    return messages + ["a flat background under the kernel was subtracted"] * has_pedestal
 
 
 def is_lopsided(filter: np.ndarray) -> bool:
@@ -158,6 +162,15 @@ def _taps(radius: float, scale: int) -> np.ndarray:
 
 def _lanczos(t: np.ndarray) -> np.ndarray:
     return np.sinc(t) * np.sinc(t / 3) * (np.abs(t) < 3)
+
+
+def _unwrapped(kernel: np.ndarray) -> np.ndarray:
+    """No optics put nearly all of their light into all four corners."""
+    height, width = kernel.shape[1:]
+    shifted, middle = fft.fftshift(kernel, (1, 2)), np.s_[:, height // 4 : -(height // 4), width // 4 : -(width // 4)]
+    corners = kernel[:, :: max(height - 1, 1), :: max(width - 1, 1)].sum(0)
+    is_apart = np.square(kernel[middle]).sum() < 0.01 * np.square(shifted[middle]).sum()
+    return shifted if min(height, width) >= 7 and is_apart and corners.min() > 0.02 * kernel.sum(0).max() else kernel
 
 
 def _without_pedestal(kernel: np.ndarray) -> np.ndarray:

@@ -22,26 +22,29 @@ def impulses(problem: Problem) -> Tensor:
     low, high = y.aminmax()
     found, padded = torch.zeros_like(known), _mirrored(y, 1)
 
-    def lone(where: Tensor) -> tuple[Tensor, float]:
-        """How far the lone ones among a sample of these stand out, and how many each represents."""
+    def lone(where: Tensor) -> tuple[Tensor, float, int]:
+        """How far the lone ones among a sample of these stand out, how many each represents, and how many of 4×4
+        parts of the image hold one."""
         stride = int(where.count_nonzero()) // _MOST_TESTED + 1
         tested = where[:, :, ::stride].nonzero() * where.new_tensor([1, 1, stride, 1], dtype=torch.long)
         around = _around(padded, tested, 1)
         middle = around.median(1).values
         height = (y[tested.unbind(1)] - middle).abs()
-        even = ((around - middle[:, None]).abs() < height[:, None] / 4).sum(1) >= 6
-        return height[even & (height > _LONE * (high - low)) & (middle > low) & (middle < high)], stride
+        even = ((around - middle[:, None]).abs() < height[:, None] / 4).sum(1) >= 7
+        is_lone = even & (height > _LONE * (high - low)) & (middle > low) & (middle < high)
+        return height[is_lone], stride, len((4 * tested[is_lone, 2:] // tested.new_tensor(y.shape[2:])).unique(dim=0))
 
     # Noise that was added in floats may reach beyond black and white.
     ends = [known & (y == value) for value in {float(low), float(high), 0.0, 1.0} if low <= value <= high]
     for candidates in ends:
-        heights, weight = lone(candidates)
-        if len(heights) * weight < 8 + 5e-4 * y.numel():
+        heights, weight, parts = lone(candidates)
+        if len(heights) * weight < 8 + 5e-4 * y.numel() or parts < 6:  # fine lettering lies in few
             continue
-        others, other_weight = lone(known & ~torch.stack(ends).any(0))
+        others, other_weight, _ = lone(known & ~torch.stack(ends).any(0))
         if len(heights) * weight > 3 * other_weight * (others > 0.7 * heights.median()).sum():
-            # Where most neighbours have that value too, the image is clipped.
-            found |= candidates & (F.avg_pool2d(candidates.float(), 5, 1, 2, count_include_pad=False) < 0.7)
+            # Where most neighbours have that value too, the image is clipped or painted over.
+            solid = local_max(~local_max(~candidates, 1), 1)
+            found |= candidates & ~solid & (F.avg_pool2d(candidates.float(), 5, 1, 2, count_include_pad=False) < 0.7)
     return found
 
 

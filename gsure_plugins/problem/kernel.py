@@ -16,6 +16,8 @@ from gsure_plugins.physics.kernels import is_lopsided, resized
 from gsure_plugins.problem.kernel_evidence import KernelEvidence
 from gsure_plugins.problem.kernel_width import spectral_width
 from gsure_plugins.problem.problem import Problem
+from gsure_plugins.problem.unexplained import unexplained
+from gsure_plugins.problem.unknown import patched
 
 _CLEARLY = 0.006  # nats for each gradient. A wrong turn seldom gains a third of that.
 _SMALLEST_IMAGE = 48
@@ -49,6 +51,8 @@ def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
         adopt(kernel[:, ::-1, ::-1].copy(), "it was turned by 180°")
     # The spectrum is judged against white noise. Any other would pass for a sharper image.
     ratio = 1.0 if problem.noise.correlated else spectral_width(problem.y, sides, kernel)
+    if ratio < 1 and (sharp := unexplained(problem)).any():  # a few cosmic rays would pass for a sharper image too
+        ratio = spectral_width(patched(problem.y, sharp), sides, kernel)
     if ratio != 1 and adopt(resized(kernel, ratio), f"it was resized to {ratio:.0%} of its width"):
         width = ratio
     return FittedKernel(_with_kernel(problem, kernel) if changes else problem, width, changes)

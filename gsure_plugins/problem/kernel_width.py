@@ -17,8 +17,7 @@ from gsure_plugins.problem.problem import AT_LEAST
 _NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
 _WIDER = np.arange(1.025, 1.31, 0.025)
 _TOLERATED = 0.05
-# The gain in log-likelihood for each frequency that a change of 15% needs. Larger changes need more.
-_EVIDENCE = 0.008
+_EVIDENCE = 0.003  # the gain in log-likelihood for each frequency that makes a change worth a trial fit
 _MAX_WINDOWS = 8
 
 
@@ -49,7 +48,7 @@ def spectral_width(y: Tensor, sides: Tensor, kernel: np.ndarray) -> float:
     ratios = np.r_[_NARROWER, _WIDER] if has_zeros and 1.4 * max(kernel.shape) < min(y.shape[2:]) else _NARROWER
     misfits = np.array([_whittle(power, gain_of(ratio)[used] ** 2, log_radius) for ratio in ratios])
     ratio, evidence = float(ratios[misfits.argmin()]), misfits[0] - misfits.min()
-    needed = max(_EVIDENCE * max(1, abs(1 - ratio) / 0.15) ** 2, 40 / y[0, 0].numel())
+    needed = max(_EVIDENCE, 40 / y[0, 0].numel())
     return ratio if abs(1 - ratio) > _TOLERATED and evidence > needed else 1.0
 
 

@@ -26,6 +26,7 @@ from gsure_plugins.problem.noise import file_floor, shown_noise, sigma_warnings
 from gsure_plugins.problem.overlays import no_data, overlays
 from gsure_plugins.problem.problem import AT_LEAST, EXACT, UNKNOWN, Problem, Undo
 from gsure_plugins.problem.samples import mark_clipped
+from gsure_plugins.problem.unexplained import unexplained
 from gsure_plugins.problem.units import UnitsRule, as_given, non_negative, rescale, unit_range
 from gsure_plugins.problem.unknown import set_aside
 
@@ -74,6 +75,7 @@ class Prepared:
         given: The problem in the caller's units and on the caller's grid, with its noise and kernel settled.
         kernel_width: The ratio that the kernel was stretched by.
         flagged: Where the samples are that were not taken at face value, by their kind.
+        has_lights: Some light was deconvolved apart, and took its noise along.
     """
 
     problem: Problem
@@ -82,6 +84,7 @@ class Prepared:
     kernel_width: float = 1.0
     warnings: list[str] = field(default_factory=list)
     flagged: dict[str, Tensor] = field(default_factory=dict)
+    has_lights: bool = False
 
     def take(self, step: tuple[Problem, Undo]) -> None:
         self.problem, undo = step
@@ -140,8 +143,11 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     if inverts and sides is not None:
         prepared.take(mark_clipped(prepared.problem, sides))
         prepared.flag("clipped", prepared.problem.states.abs() == 1)
+    if inspects:
+        prepared.set_aside("unexplained", unexplained(prepared.problem), origin)
     if inspects and (without_lights := split_lights(prepared.problem)):
         prepared.take(without_lights)
+        prepared.has_lights = True
     prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))
     if origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
         prepared.take(embed(prepared.problem, origin))

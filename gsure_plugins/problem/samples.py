@@ -27,7 +27,9 @@ def mark_clipped(problem: Problem, sides: Tensor) -> tuple[Problem, Undo]:
         if not (clipped := (sides == side) & (states != UNKNOWN)).any():
             continue
         # Under shot noise, a pile-up at the bottom is samples that caught no photon.
-        if side == AT_LEAST or not problem.noise.gain.any():
+        if side == AT_LEAST and max(physics.extent) > 1:  # the blurred rim of a white area goes on rising
+            states.masked_fill_(clipped, side)
+        elif side == AT_LEAST or not problem.noise.gain.any():
             states.masked_fill_(clipped & ~local_max(~local_max(~clipped, _PLATEAU_RADIUS), _PLATEAU_RADIUS), side)
         if (flat := ~local_max(~clipped, reach)).any():
             level = per_sample((side * y).flatten(1).amax(1) * side, y)

@@ -1,4 +1,4 @@
-"""A dark scene beside something hundreds of times brighter. One fit serves one level of noise, so it gets its own."""
+"""A dark scene beside something many times brighter. One fit serves one level of noise, so it gets its own."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from gsure_plugins.problem.borders import measure_with_real_borders
 from gsure_plugins.problem.preparation import Plan, Prepared
 from gsure_plugins.problem.problem import UNKNOWN
 
-# In units of the dark scene's own variation. No 8-bit image has such a peak.
-_PEAK, _BRIGHT = 300, 60
+# In units of the dark scene's own variation.
+_PEAK, _BRIGHT, _CONTRAST = 1000, 60, 10
 _LEAST_DETAIL = 0.004  # of a measurement's standard deviation: what a fit can resolve
 _DROWNED = 3  # times the dark scene's noise
 
@@ -42,9 +42,11 @@ def find_shadows(y: Tensor, noise_model: torch.nn.Module, plan: Plan, prepared: 
     darkest, dark = (per_sample(level, rest) for level in sample.quantile(rest.new_tensor([0.02, 0.2]), 2))
     noise = problem.noise.std(dark)
     variation, typical = noise.maximum(dark - darkest), per_sample(problem.noise.averaged(sample).sigma, rest)
-    coarsest = typical.maximum(_LEAST_DETAIL * rest.std((2, 3), keepdim=True))
-    is_drowned = (rest.amax((2, 3), keepdim=True) - dark > _PEAK * variation) & (coarsest > _DROWNED * noise)
-    if not (is_drowned := is_drowned & (dark > darkest)).any():
+    contrast, peak = rest.std((2, 3), keepdim=True), (rest.amax((2, 3), keepdim=True) - dark) / variation
+    is_drowned = (peak > _PEAK) & (typical.maximum(_LEAST_DETAIL * contrast) > _DROWNED * noise) & (dark > darkest)
+    # A scene that shows clearly above its noise is lost much sooner.
+    is_drowned |= (peak > _BRIGHT) & (contrast > _CONTRAST * variation) & (variation > _DROWNED * noise)
+    if not is_drowned.any():
         return None
     core = ((rest > dark + _BRIGHT * variation) & is_drowned).any(1, keepdim=True)
     bright = local_max(core, 2)
@@ -65,6 +67,6 @@ def find_shadows(y: Tensor, noise_model: torch.nn.Module, plan: Plan, prepared: 
     dim = torch.where(given.states == UNKNOWN, given.y, y) - glare
     dim = dim if given.floor is None else dim.clamp_min(0)
     kept = bright.expand_as(y)
-    for kind in ("missing", "masked", "overlay"):
+    for kind in ("missing", "masked", "overlay", "unexplained"):
         kept = kept | prepared.flagged.get(kind, False)
     return Shadows(dim, physics, replace(plan, mask=kept, trust_kernel=True), enlarged(kept))

@@ -37,8 +37,9 @@ class LearntDenoiser(Denoiser):
 
     def forward(self, x: Tensor, sigma: Level, **kwargs: Any) -> Tensor:
         require(
-            x.ndim == 4 and x.is_floating_point(), f"x must be real and (B, C, H, W), not {x.dtype} {tuple(x.shape)}"
+            x.ndim == 4 and x.is_floating_point(), f"x must be floats and (B, C, H, W), not {x.dtype} {tuple(x.shape)}"
         )
+        require(sigma is not None, "the denoiser needs the noise's standard deviation, sigma")
         sigma = torch.as_tensor(checked_sigma(sigma)).to(x).flatten()
         require(len(sigma) in (1, len(x)), f"give one sigma, or one for each of the {len(x)} images, not {len(sigma)}")
         sigma, mean = per_sample(sigma, x), x.mean((2, 3), keepdim=True)

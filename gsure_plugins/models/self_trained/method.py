@@ -34,6 +34,7 @@ from gsure_plugins.problem.units import CONTRAST, standard
 _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _ALWAYS_SAFE_STEPS, _PIXELS_A_STEP = 200, 16
 _UNTRAINED_STEPS, _UNTRAINED_RATE = 400, 0.008
+_LEAST_NOISE_IN_ERROR = 0.12
 _MOST_SOFTENINGS = 4
 _TILE, _OVERLAP = 480, 16
 
@@ -141,6 +142,9 @@ class SelfTrainedGSURE(Method):
 
     def _model(self, network: nn.Module, sample: TrainingSample, noise: SensorNoise, problem: Problem) -> Refiner:
         surveyed = survey(sample.patches, noise.averaged(problem.y), problem.y)
+        if not problem.physics.is_local:  # the start has never met a mask whose noise is as nothing beside its gaps
+            noise = noise.rescaled(0.0, 1.0, _LEAST_NOISE_IN_ERROR * float(surveyed.error.min()))
+            surveyed = survey(sample.patches, noise.averaged(problem.y), problem.y)
         kind = Refiner if self.backbone is None else BackboneRefiner
         return kind(network, noise, surveyed, sample.patches.flips(), problem.floor, self.precision)
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from gsure_plugins.errors import InputError
+from gsure_plugins.errors import InputError, require
 from gsure_plugins.models.self_trained.network import Network
 
 START = Path(__file__).with_name("start.npz")
@@ -17,7 +17,7 @@ START = Path(__file__).with_name("start.npz")
 
 def write_weights(network: object, file: BinaryIO) -> None:
     if not isinstance(network, Network):
-        raise InputError("only the default method, with no backbone, has a network to save")
+        raise InputError(f"cannot save a {type(network).__name__}: give the .network of a result of the default method")
     arrays = {name: weight.detach().half().cpu().numpy() for name, weight in network.state_dict().items()}
     np.savez_compressed(file, allow_pickle=False, **arrays)
 
@@ -41,4 +41,5 @@ def read_weights(path: str | os.PathLike) -> Network:
         raise InputError(f"cannot read the start {path}: {error.strerror or error}") from error
     except (ValueError, RuntimeError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} does not hold the weights of the default method's network") from error
+    require(all(weight.isfinite().all() for weight in network.parameters()), f"{path} holds NaN or infinity")
     return network
