@@ -53,7 +53,11 @@ def _mispredicted(problem: Problem, predictors: list[tuple[np.ndarray, float]]) 
         return sure, sure
     positions = suspect.nonzero()
     around = cut(padded[None], positions[:, 1:], (1, 2 * _REACH + 1, 2 * _REACH + 1)).flatten(1)
-    positions = positions[error[positions.unbind(1)] > share * (around.amax(1) - around.amin(1))]
+    # A mirrored border puts kinks into a slanted blur.
+    is_mirrored = ((positions[:, 2:] < _REACH) | (positions[:, 2:] >= positions.new_tensor(y.shape[2:]) - _REACH)).any(
+        1
+    )
+    positions = positions[error[positions.unbind(1)] > share * (1 + is_mirrored) * (around.amax(1) - around.amin(1))]
     sure[0, 0, positions[:, 2], positions[:, 3]] = True
     return sure, suspect.any(1, keepdim=True)
 
