@@ -26,7 +26,7 @@ class Effort:
 
 EFFORTS = {
     "instant": Effort(steps=0, copies=2, rate=0.003, symmetries=1, polish=3),
-    "quick": Effort(steps=15, copies=2, rate=0.003, symmetries=1, polish=4),
+    "quick": Effort(steps=15, copies=2, rate=0.0015, symmetries=2, polish=4),
     "standard": Effort(steps=120, copies=2, rate=0.003, symmetries=2, polish=6),
     "best": Effort(steps=700, copies=3, rate=0.003, symmetries=4, polish=6),
 }
