@@ -11,7 +11,7 @@ from scipy import ndimage, stats
 import gsure_plugins as gp
 from gsure_plugins.numerics.solver import conjugate_gradients
 from gsure_plugins.physics import SensorNoise, ThresholdedBlur, ThresholdedDownsampling, estimate_noise
-from gsure_plugins.problem import Plan, Problem, prepare
+from gsure_plugins.problem import Plan, Problem, borders, prepare
 from gsure_plugins.problem.interpolation import Interpolator
 from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, UNKNOWN
 from gsure_plugins.problem.samples import Reviser
@@ -187,3 +187,15 @@ def test_the_blur_operator_by_name_is_treated_as_the_default_is():
     default, named = (gp.restore(y, "gaussian:1.2", operator=name, **keywords) for name in (None, "blur"))
     assert named.noise == default.noise
     np.testing.assert_array_equal(named.image, default.image)
+
+
+@pytest.mark.parametrize(("kernel", "scale"), [("box:9", 1), ("bicubic", 2)])
+def test_a_large_images_margin_from_its_bands_is_as_good_as_from_all_of_it(kernel, scale, monkeypatch):
+    x, scores = photo(960, 1000, channels=1), []
+    y = gp.degrade(x, kernel, scale, sigma=0.002)
+    for band in (borders._BAND, 1000):
+        monkeypatch.setattr(borders, "_BAND", band)
+        error = gp.restore(y, kernel, scale, 0.002, tikhonov, trust_kernel=True).image - x
+        error[20:-20, 20:-20] = 0
+        scores.append(psnr(error, 0))
+    assert scores[0] != scores[1] and scores[0] == pytest.approx(scores[1], abs=0.2)

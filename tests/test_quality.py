@@ -13,12 +13,22 @@ from gsure_plugins.fitting.muon import Muon
 from gsure_plugins.models.efforts import EFFORTS
 
 
-@pytest.mark.parametrize(("effort", "least"), [("quick", 25.8), ("standard", 25.7), ("best", 25.7)])
-def test_each_effort_keeps_its_quality(effort, least):
-    """Each bound is a quarter of a decibel under the mean over seeds."""
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_each_effort_keeps_its_quality(effort):
+    """The bound is a quarter of a decibel under the mean over seeds."""
     x = photo(96)
     y = gp.degrade(x, "gaussian:1.2", sigma=0.02)
-    assert psnr(gp.restore(y, "gaussian:1.2", effort=effort, options={"steps": 150}).image, x) > least
+    options = {"steps": min(EFFORTS[effort].steps, 15)}
+    assert psnr(gp.restore(y, "gaussian:1.2", effort=effort, options=options).image, x) > 26.4
+
+
+def test_the_polish_gains_on_a_scene_that_repeats_itself():
+    x = np.tile(photo(12), (8, 8, 1))
+    plain, polished = (
+        psnr(gp.restore(noisy(x, 0.1), sigma=0.1, method=gp.models.SelfTrainedGSURE(effort)).image, x)
+        for effort in (replace(EFFORTS["instant"], polish=0), EFFORTS["instant"])
+    )
+    assert polished > plain + 1
 
 
 def test_gsure_keeps_a_fine_pattern_that_shrunken_copies_lose():
@@ -26,7 +36,7 @@ def test_gsure_keeps_a_fine_pattern_that_shrunken_copies_lose():
     x = 0.6 * photo(96, channels=1)[..., 0] + 0.2 + 0.1 * np.sin(2.6 * rows + 1.9 * columns)
     unpolished = gp.models.SelfTrainedGSURE(replace(EFFORTS["standard"], polish=0), 200)
     image = gp.restore(noisy(x, 0.05), sigma=0.05, method=unpolished).image
-    assert psnr(image, x) > 29  # 29.7 dB, and 23 without GSURE
+    assert psnr(image, x) > 29  # the start alone has 27.2 dB
 
 
 def test_muon_steps_along_the_singular_vectors_of_nesterovs_momentum():

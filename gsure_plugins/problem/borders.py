@@ -1,6 +1,7 @@
 """Real borders: embed a measurement in a larger periodic one, so that Fourier methods apply without ringing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -15,6 +16,7 @@ from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MAX_MARGIN = 160
+_BAND = 30  # kernel widths. One with zeros in its spectrum rings that far.
 
 
 def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
@@ -35,7 +37,29 @@ def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
     def undo(x: Tensor) -> Tensor:
         return (x.roll(origin, spatial_axes(x)) if origin and any(origin) else x)[corner(size)]
 
-    return with_guesses(wider, y.shape[2:]), undo
+    is_large = min(y.shape[2:]) > 3 * _band(problem) and not (problem.states == UNKNOWN).any()
+    return (_with_margin_from_bands if is_large else with_guesses)(wider, y.shape[2:]), undo
+
+
+def _band(problem: Problem) -> int:
+    return _BAND * max(max(problem.physics.extent) // problem.physics.factor, 5)
+
+
+def _with_margin_from_bands(problem: Problem, inside: Sequence[int]) -> Problem:
+    """Only what lies near a border bears on the margin, so each axis is solved with the image's middle cut out."""
+    y, physics = problem.y, problem.physics
+    for axis, known in enumerate(inside, 2):
+        margin = y.shape[axis] - known
+        length = 2 * next_fast_len(_band(problem) + margin // 2, real=True)
+        kept = torch.arange(length, device=y.device)
+        kept[(length - margin) // 2 :] += y.shape[axis] - length
+        part, states = y.index_select(axis, kept), problem.states.index_select(axis, kept)
+        bands = replace(
+            problem, y=part, states=states, physics=physics.on_grid(*(n * physics.factor for n in part.shape[2:]))
+        )
+        guessed = with_guesses(bands, [length - margin if a == axis else n for a, n in enumerate(inside, 2)]).y
+        y.narrow(axis, known, margin).copy_(guessed.narrow(axis, length - margin, margin))
+    return problem
 
 
 def periodic_twin(y: Tensor, physics: Physics, img_size: Grid) -> tuple[ThresholdedDownsampling, Grid] | None:
