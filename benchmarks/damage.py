@@ -2,12 +2,15 @@
 
 python benchmarks/damage.py false-alarms FOLDER...
 python benchmarks/damage.py harm [DRAWS] [EFFORT]
+python benchmarks/damage.py cost FOLDER [EFFORT]
 """
 
 import io
 import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +73,25 @@ def harm(draws=200, effort="quick"):
     print(f"{np.sum(np.less(gains, 0))} of {draws} are worse; least {min(gains):.2f} dB, median {np.median(gains):.2f}")
 
 
+def cost(folder, effort="quick"):
+    """What looking for flaws in the samples and the kernel costs images that have none."""
+
+    class Trusting(gp.models.SelfTrainedGSURE):
+        def plan(self):
+            return replace(super().plan(), inspects=False)
+
+    scores = []
+    for path, kernel in zip(sorted(Path(folder).glob("*.png")), cycle(KERNELS[1:]), strict=False):
+        x = np.asarray(Image.open(path))[:256, :256]
+        y = eight_bits(gp.degrade(x, kernel, sigma=0.01))
+        results = (
+            gp.restore(y, kernel, effort=effort),
+            gp.restore(y, kernel, method=Trusting(effort), trust_kernel=True),
+        )
+        scores.append([(-10 * np.log10(np.mean((r.image - x / 255) ** 2)), r.seconds) for r in results])
+    print("with the checks {:.3f} dB in {:.2f} s, without {:.3f} dB in {:.2f} s".format(*np.mean(scores, 0).ravel()))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"false-alarms": false_alarms, "harm": harm}[sys.argv[1]](*sys.argv[2:])
+    {"false-alarms": false_alarms, "harm": harm, "cost": cost}[sys.argv[1]](*sys.argv[2:])

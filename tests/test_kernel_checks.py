@@ -105,7 +105,7 @@ def test_a_gaussian_that_is_far_too_wide_is_narrowed():
     assert width == pytest.approx(1.6 / 2.2, abs=0.08)
 
 
-@pytest.mark.parametrize("taps", [16, 21])
+@pytest.mark.parametrize("taps", [7, 16, 21])
 def test_a_kernel_with_its_centre_in_its_corners_is_unwrapped(taps):
     star = np.exp(-np.add.outer(*[(np.arange(taps) - taps // 2) ** 2] * 2) / 4)
     right, wrapped = (used(blurred(photo(48), star, 0.01), kernel) for kernel in (star, np.fft.ifftshift(star)))

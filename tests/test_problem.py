@@ -191,7 +191,7 @@ def test_the_blur_operator_by_name_is_treated_as_the_default_is():
 
 @pytest.mark.parametrize(("kernel", "scale"), [("box:9", 1), ("bicubic", 2)])
 def test_a_large_images_margin_from_its_bands_is_as_good_as_from_all_of_it(kernel, scale, monkeypatch):
-    x, scores = photo(960, 1000, channels=1), []
+    x, scores = photo(1240, 1280, channels=1), []
     y = gp.degrade(x, kernel, scale, sigma=0.002)
     for band in (borders._BAND, 1000):
         monkeypatch.setattr(borders, "_BAND", band)

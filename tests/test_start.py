@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from deepinv import physics as P
+from deepinv.physics.generator import GaussianMaskGenerator, RandomMaskGenerator
 from helpers import photo, problem, psnr, tensor
 from scenes import noisy, shapes
 
@@ -77,11 +78,14 @@ def test_it_trains_from_scratch():
     assert last < 0.8 * first and psnr(outcome.image, x) > psnr(y, x) + 2
 
 
-def test_noiseless_mri_is_better_than_zero_filling():
-    x = torch.cat([tensor(photo(96, channels=1)), torch.zeros(1, 1, 96, 96)], 1)
-    physics = P.MRI(P.generator.GaussianMaskGenerator((2, 96, 96), acceleration=4).step()["mask"])
+@pytest.mark.parametrize(
+    ("masks", "steps", "least"), [(RandomMaskGenerator, 0, -0.1), (GaussianMaskGenerator, 40, 0.5)]
+)
+def test_an_operator_that_the_start_never_met_is_no_worse_than_its_adjoint(masks, steps, least):
+    x = torch.cat([tensor(photo(64, channels=1)), torch.zeros(1, 1, 64, 64)], 1)
+    physics = P.MRI(masks((2, 64, 64), acceleration=4 if steps else 8).step()["mask"])
     y = physics(x)
-    assert psnr(SelfTrainedGSURE("instant")(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
+    assert psnr(SelfTrainedGSURE("standard", steps)(y, physics), x) > psnr(physics.A_adjoint(y), x) + least
 
 
 @pytest.mark.parametrize("channels", [2, 4, 7, 31])

@@ -165,12 +165,17 @@ def _lanczos(t: np.ndarray) -> np.ndarray:
 
 
 def _unwrapped(kernel: np.ndarray) -> np.ndarray:
-    """No optics put nearly all of their light into all four corners."""
-    height, width = kernel.shape[1:]
-    shifted, middle = fft.fftshift(kernel, (1, 2)), np.s_[:, height // 4 : -(height // 4), width // 4 : -(width // 4)]
-    corners = kernel[:, :: max(height - 1, 1), :: max(width - 1, 1)].sum(0)
-    is_apart = np.square(kernel[middle]).sum() < 0.01 * np.square(shifted[middle]).sum()
-    return shifted if min(height, width) >= 7 and is_apart and corners.min() > 0.02 * kernel.sum(0).max() else kernel
+    """No optics are darker in their middle than in all four corners, and more compact about those."""
+    grey = kernel.sum(0) - kernel.sum(0).min()
+    height, width = grey.shape
+    if (
+        min(height, width) < 5
+        or not grey[:: height - 1, :: width - 1].min() > 2 * grey[height // 2, width // 2] + 0.01 * grey.max()
+    ):
+        return kernel
+    distances = np.add.outer((np.arange(height) - height // 2) ** 2, (np.arange(width) - width // 2) ** 2)
+    as_given, shifted = ((np.square(each) * distances).sum() for each in (grey, fft.fftshift(grey)))
+    return fft.fftshift(kernel, (1, 2)) if shifted < 0.6 * as_given else kernel
 
 
 def _without_pedestal(kernel: np.ndarray) -> np.ndarray:

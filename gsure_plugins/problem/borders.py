@@ -16,7 +16,7 @@ from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MAX_MARGIN = 160
-_BAND = 30  # kernel widths. One with zeros in its spectrum rings that far.
+_BAND = 40  # kernel widths. One with zeros in its spectrum rings that far.
 
 
 def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:

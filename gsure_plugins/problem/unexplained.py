@@ -69,6 +69,10 @@ def _lamps(problem: Problem, level: float) -> Tensor:
     centres = ndimage.binary_erosion(saturated, footprint, border_value=1, mask=saturated) & saturated
     covered, labels = ndimage.binary_dilation(centres, footprint, mask=saturated), ndimage.label(saturated)[0]
     is_lamp = np.bincount(labels[saturated], covered[saturated] - 0.85, 1) > 0
+    for label, box in enumerate(ndimage.find_objects(labels * is_lamp[labels]), 1):
+        sides = [part.stop - part.start for part in box or ()]
+        if sides and max(sides) > max(4 * min(sides), 2 * max(problem.physics.extent)):  # a scale bar
+            is_lamp[label] = False
     return torch.from_numpy(is_lamp[labels])[None, None].to(problem.y.device)
 
 

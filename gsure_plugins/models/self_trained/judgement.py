@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss
@@ -14,6 +15,7 @@ from gsure_plugins.numerics.tensors import per_sample, seeded
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem.problem import EXACT
 
+_FULL_TRUST = 0.7  # the share of its answer that the rehearsal's scene holds
 _ERASED = 0.04  # of the kernel's largest gain
 _BANDS, _FEWEST_IN_BAND = 6, 60
 _EXCESS = 1.25  # times the noise. A right kernel and level leave less than the noise itself.
@@ -61,6 +63,28 @@ def judge(model: Refiner, sample: TrainingSample, x: Tensor) -> Verdict:
     curvature = (risk(1.0) - plain - slope) / 0.7
     share = min(0.15 - slope / (2 * curvature), 1.0) if curvature > 0 else 1.0
     return Verdict(x, share, plain + share * (slope + curvature * (share - 0.3)))
+
+
+@torch.no_grad()
+def rehearsed(model: Refiner, sample: TrainingSample) -> Tensor:
+    """The model's answer, after setting its ``trust`` by a rehearsal if the operator is no convolution.
+
+    The start may never have met such an operator, and the risk cannot see what it invents in the operator's gaps. So
+    it restores a known scene, its own answer transposed, and keeps the share of its correction that serves best there.
+    """
+    model.trust, physics = 1.0, sample.physics
+    x = sample.restored_by(model)
+    if physics.is_local:
+        return x
+    linear = model.linear(sample.y, physics)
+    scene = F.interpolate(linear.lerp(x, _FULL_TRUST).mT, x.shape[2:], mode="bilinear")
+    with seeded(sample.seed, x.device):
+        y = physics.noise(physics.A(scene))
+    guess = model.linear(y, physics)
+    correction = model.average(y, physics, [0]) - guess
+    best = float((correction * (scene - guess)).sum() / correction.square().sum().clamp_min(1e-30))
+    model.trust = min(max(best / _FULL_TRUST, 0.0), 1.0)
+    return linear.lerp(x, model.trust)
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ from gsure_plugins.fitting import Method, Observer, Outcome, Progress
 from gsure_plugins.fitting.outcome import one_of
 from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.self_trained.adaptation import adapt
-from gsure_plugins.models.self_trained.judgement import Verdict, excess_noise, judge
+from gsure_plugins.models.self_trained.judgement import Verdict, excess_noise, judge, rehearsed
 from gsure_plugins.models.self_trained.network import Network
 from gsure_plugins.models.self_trained.polish import polish
 from gsure_plugins.models.self_trained.refiner import BackboneRefiner, Evidence, Refiner
@@ -114,7 +114,7 @@ class SelfTrainedGSURE(Method):
         sample, softening = TrainingSample(problem), 1.0
         for attempt in range(_MOST_SOFTENINGS + 1):
             model = self._model(network, sample, problem.noise.rescaled(0.0, 1 / softening), problem)
-            x = sample.restored_by(model)
+            x = rehearsed(model, sample)
             if attempt == _MOST_SOFTENINGS or (excess := excess_noise(x, sample, model.noise)) == 1:
                 break
             softening *= excess
@@ -156,19 +156,19 @@ class SelfTrainedGSURE(Method):
         history, runner = [(0, start.risk)], "eager"
         if steps:
             observer(Progress(0, steps, x if sample.is_whole else None, start.risk))
-            weights = copy.deepcopy(model.network.state_dict())
+            weights, trust = copy.deepcopy(model.network.state_dict()), model.trust
             evidence = Evidence.of(sample.y, sample.revise)
             sample.move_towards(model.nearer_the_data(x, sample.y, sample.physics, start.share, evidence), share=1.0)
             for refresh, fit in enumerate(adapt(model, sample, replace(self.effort, steps=steps)), 1):
                 if fit.steps_done < steps:
                     sample.move_towards(x := sample.restored_by(model, refresh))
                     observer(Progress(fit.steps_done, steps, x if sample.is_whole else None))
-            verdict, runner = judge(model, sample, sample.restored_by(model)), fit.runner.name
+            verdict, runner = judge(model, sample, rehearsed(model, sample)), fit.runner.name
             history.append((steps, verdict.risk))
             observer(Progress(steps, steps, verdict.x if sample.is_whole else None, verdict.risk))
             if not verdict.risk <= start.risk:
                 model.network.load_state_dict(weights)
-                verdict = start
+                verdict, model.trust = start, trust
         return verdict, Outcome(verdict.x, verdict.risk, history, runner)
 
     @torch.no_grad()

@@ -46,6 +46,9 @@ class Refiner(nn.Module):
         survey: Of the operator, under that noise's stationary average.
         flips: Those that the network may be applied under.
         floor: No estimate goes below it.
+
+    Attributes:
+        trust: The share of the network's correction that `average` keeps.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Refiner(nn.Module):
         super().__init__()
         self.network, self.noise, self.survey, self.floor, self.precision = network, noise, survey, floor, precision
         self.flips = torch.tensor(flips, dtype=torch.bool, device=survey.error.device)
+        self.trust = 1.0
         self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
 
     def forward(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None = None) -> Tensor:
@@ -72,7 +76,12 @@ class Refiner(nn.Module):
         self, y: Tensor, physics: ThresholdedPhysics, members: Sequence[int], evidence: Evidence | None = None
     ) -> Tensor:
         """Restore under each of the numbered flips, and average."""
-        return self._restored(y, physics, evidence, self.flips[sorted({m % len(self.flips) for m in members})])
+        x = self._restored(y, physics, evidence, self.flips[sorted({m % len(self.flips) for m in members})])
+        return x if self.trust == 1 else self.linear(y, physics).lerp(x, self.trust)
+
+    def linear(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
+        """The Wiener estimate."""
+        return self._banks(y, physics)[0](y)[:, 0]
 
     @torch.no_grad()
     def nearer_the_data(
@@ -86,8 +95,7 @@ class Refiner(nn.Module):
         return x if self.floor is None else x.maximum(self.floor)
 
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
-        survey, (wiener, inverses) = self.survey, self._banks(y, physics)
-        first = wiener(y)[:, 0]
+        survey, inverses, first = self.survey, self._banks(y, physics)[1], self.linear(y, physics)
         level = self._level(first)
         maps = torch.cat([level.log(), 4 * _unseen(first, physics, evidence)], 1)
         # In units of the error that is expected there, dark and bright parts look alike to the network.
@@ -130,7 +138,7 @@ class BackboneRefiner(Refiner):
     """The same with an image-to-image network, which sees only the Wiener estimate, in about 0–1."""
 
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
-        first = self._banks(y, physics)[0](y)[:, 0] + 0.5
+        first = self.linear(y, physics) + 0.5
         x = torch.stack([_flipped(self.network(_flipped(first, flip)), flip) for flip in flips]).mean(0) - 0.5
         return x if self.floor is None else x.maximum(self.floor)
 
