@@ -3,6 +3,7 @@ import functools
 import numpy as np
 import pytest
 import torch
+from damaged import damaged
 from deepinv import physics as P
 from helpers import FEW_STEPS, photo, problem, psnr
 from scenes import camera, noisy, shapes
@@ -23,7 +24,7 @@ def test_every_method_runs_and_each_fit_is_captured(name):
     x, y, physics = on_gpu(48, "bicubic", 2)
     outcome = brief(name, 40).solve(y, physics)[0]
     assert outcome.image.is_cuda and outcome.image.shape == x.shape
-    assert outcome.runner == ("eager" if name in ("pnp", "bicubic") else "cuda-graph")
+    assert outcome.runner == ("eager" if name in ("pnp", "bicubic", "richardson-lucy") else "cuda-graph")
 
 
 @pytest.mark.parametrize("method", [gp.models.SelfTrainedGSURE("quick"), gp.models.ProjectedGSURE(300, 0.01, Small())])
@@ -56,6 +57,28 @@ def test_estimated_noise_of_every_kind_agrees_with_the_cpu(case):
     elif case == "dim channel":
         x = np.dstack([x[..., 0], 0.05 * photo(128)[..., 0]])
         y = x + [0.02, 0.004] * noisy(0 * x, 1)
-    on_cpu, on_cuda = (gp.restore(y, device=device, **keywords, **FEW_STEPS) for device in ("cpu", "cuda"))
+    on_cpu, on_cuda = (gp.restore(y, device=device, **keywords, options={"steps": 40}) for device in ("cpu", "cuda"))
     assert on_cuda.sigma == pytest.approx(on_cpu.sigma, rel=0.1) and on_cuda.settings["runner"] == "cuda-graph"
     assert psnr(on_cuda.image, x) == pytest.approx(psnr(on_cpu.image, x), abs=0.3)
+
+
+@pytest.mark.parametrize("kind", ["bar", "NaN", "dim row", "impulses", "hot", "cluster", "stars", "lamp"])
+def test_flawed_images_agree_with_the_cpu(kind):
+    x, random = photo(96), np.random.default_rng(0)
+    x[40, 40] += {"stars": 1e4, "lamp": 300}.get(kind, 0)
+    y = gp.degrade(x, "gaussian:1.5", sigma=0.01)
+    if kind == "cluster":
+        y[20:23, 20:23] += 1
+    elif kind == "lamp":
+        y = y.clip(0, 1)
+    elif kind != "stars":
+        y = damaged(y, kind, random)[0]
+    on_cpu, on_cuda = (gp.restore(y, "gaussian:1.5", effort="instant", device=device) for device in ("cpu", "cuda"))
+    assert on_cuda.flagged.keys() == on_cpu.flagged.keys()
+    assert np.nanmedian(np.abs(on_cuda.image - on_cpu.image)) < 0.005
+
+
+def test_a_start_that_was_trained_here_denoises_here_as_on_the_cpu(gsure):
+    assert gsure("pretrain", "-o", "start.npz", "--steps", 4, "--scenes", 2, "--device", "cuda")[0] == 0
+    denoiser, y = gp.models.LearntDenoiser("start.npz"), problem(48)[1]
+    assert psnr(denoiser(y, 0.03).detach(), denoiser(y.cuda(), 0.03).detach().cpu()) > 45
