@@ -17,7 +17,9 @@ from gsure_plugins.problem.problem import AT_LEAST
 _NARROWER = np.r_[np.arange(1, 0.75, -0.02), np.arange(0.75, 0.49, -0.05)]
 _WIDER = np.arange(1.025, 1.31, 0.025)
 _TOLERATED = 0.05
-_EVIDENCE = 0.003  # the gain in log-likelihood for each frequency that makes a change worth a trial fit
+# The gain in log-likelihood for each frequency that makes a narrower kernel worth a trial fit, and one 15% wider.
+# That fit itself leans towards wide kernels.
+_TO_NARROW, _TO_WIDEN = 0.003, 0.008
 _MAX_WINDOWS = 8
 
 
@@ -48,7 +50,7 @@ def spectral_width(y: Tensor, sides: Tensor, kernel: np.ndarray) -> float:
     ratios = np.r_[_NARROWER, _WIDER] if has_zeros and 1.4 * max(kernel.shape) < min(y.shape[2:]) else _NARROWER
     misfits = np.array([_whittle(power, gain_of(ratio)[used] ** 2, log_radius) for ratio in ratios])
     ratio, evidence = float(ratios[misfits.argmin()]), misfits[0] - misfits.min()
-    needed = max(_EVIDENCE, 40 / y[0, 0].numel())
+    needed = max(_TO_NARROW if ratio < 1 else _TO_WIDEN * max(1, (ratio - 1) / 0.15) ** 2, 40 / y[0, 0].numel())
     return ratio if abs(1 - ratio) > _TOLERATED and evidence > needed else 1.0
 
 

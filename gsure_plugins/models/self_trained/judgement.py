@@ -17,7 +17,7 @@ from gsure_plugins.problem.problem import EXACT
 
 _FULL_TRUST = 0.7  # the share of its answer that the rehearsal's scene holds
 _ERASED = 0.04  # of the kernel's largest gain
-_BANDS, _FEWEST_IN_BAND = 6, 60
+_BANDS, _FEWEST_IN_BAND = 16, 60
 _EXCESS = 1.25  # times the noise. A right kernel and level leave less than the noise itself.
 
 
