@@ -26,6 +26,7 @@ def sample_patches(y: Tensor, sides: Tensor, size: int, limit: int, stride: int 
 
     They are ``(patches, C, size, size)``, in float64 on the host. Constant ones say nothing, and are left out.
     """
+    limit = min(limit, max(4 * limit // len(y), 1000))  # many channels make up for fewer patches
     window = (*[1] * (y.ndim - 3), size, size)
     room = [n - side + 1 for n, side in zip(y.shape[1:], window, strict=True)]
     stride = max(stride, math.ceil((math.prod(room) / limit) ** (1 / len(room))))
