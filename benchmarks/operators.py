@@ -34,7 +34,7 @@ problems = {
 for name, (x, physics) in problems.items():
     physics.noise_model = dinv.physics.GaussianNoise(0.02)
     y = physics(x)
-    ours, seconds = timed(gp.models.SelfTrainedGSURE("standard"), y, physics)
+    ours, seconds = timed(gp.models.SelfTrainedGSURE("quick"), y, physics)
     steps = round(seconds / timed(deep_image_prior(x, 20), y, physics)[1] * 20)
     theirs = deep_image_prior(x, steps)(y, physics).detach()
     scores = [psnr(estimate, x) for estimate in (ours, physics.A_dagger(y), theirs)]
