@@ -117,7 +117,9 @@ def restore(
     messages = [] if trust_kernel else repairs(kernel)
     messages += [] if used is None or trust_kernel else shift_warnings(used, given.physics.factor)
     messages += mask_warnings(mask) + prepared.warnings + outcome.warnings
-    messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < 0 and not prepared.has_lights)
+    # An estimated level may well be a tenth too high, which says nothing against the result.
+    least = -0.2 * given.typical_std**2 if sigma is None else 0.0
+    messages += residual_warnings(residual, given.noise) + [NEGATIVE_RISK] * (risk < least and not prepared.has_lights)
     for message in messages:
         warnings.warn(message, RestorationWarning, stacklevel=2)
     restored = to_array(outcome.image, values)

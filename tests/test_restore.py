@@ -131,7 +131,7 @@ def test_a_negative_risk_is_withheld():
             return gp.fitting.Outcome(y, risk=-1e-4)
 
     with pytest.warns(RestorationWarning, match="negative.*too high"):
-        result = gp.restore(photo(32), method=Identity())
+        result = gp.restore(photo(32), sigma=0.001, method=Identity())
     assert np.isnan(result.risk) and result.summary()["risk"] is None
 
 

@@ -17,7 +17,7 @@ from gsure_plugins.problem.problem import EXACT
 
 _FULL_TRUST = 0.7  # the share of its answer that the rehearsal's scene holds
 _ERASED = 0.04  # of the kernel's largest gain
-_BANDS, _FEWEST_IN_BAND = 16, 60
+_BANDS, _FEWEST_IN_BAND = (6, 16), 60  # a kernel that erases little fills only wide bands
 _EXCESS = 1.25  # times the noise. A right kernel and level leave less than the noise itself.
 
 
@@ -107,9 +107,10 @@ def excess_noise(x: Tensor, sample: TrainingSample, noise: SensorNoise) -> float
         to_spectrum(values * exact / noise.std(expected), grid).abs().square().mean((0, 1))[erased]
         for values in (sample.y - expected, drawn)
     )
-    bands = (laplacian(grid, x.device)[erased].sqrt() * (_BANDS / 2.83)).long()
-    counts, found, usual = (torch.bincount(bands, weights) for weights in (None, found, usual))
-    # Chance adds to the ratio of two sums.
-    ratios = (found / usual).sqrt() * (1 - 2 * counts**-0.5)
-    excess = float(ratios.masked_fill(counts < _FEWEST_IN_BAND, 0).max())
+    frequency, excess = laplacian(grid, x.device)[erased].sqrt() / 2.83, 0.0
+    for count in _BANDS:
+        counts, held, expected = (torch.bincount((frequency * count).long(), each) for each in (None, found, usual))
+        # Chance adds to the ratio of two sums.
+        ratios = (held / expected).sqrt() * (1 - 2 * counts**-0.5)
+        excess = max(excess, float(ratios.masked_fill(counts < _FEWEST_IN_BAND, 0).max()))
     return excess * _EXCESS if excess > _EXCESS else 1.0
