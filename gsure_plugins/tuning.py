@@ -142,7 +142,7 @@ class _Judge:
 
         image = restore(self.y, self.physics)
         # Another stream than the model's own, which must be independent of the probes.
-        with seeded(self.seed + 1, self.device):
+        with seeded(self.seed, self.device, "probes"):
             values = torch.stack([self.loss(self.y, image, self.operator, restore).mean() for _ in range(self.probes)])
         probe_variance = float(values.var()) / self.probes if self.probes > 1 else self.noise_variance
         return image, Risk(float(values.mean()), math.sqrt(probe_variance + self.noise_variance), self.unseen_share)

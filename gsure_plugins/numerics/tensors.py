@@ -1,6 +1,7 @@
 """Small tensor helpers that also serve the ``TensorList`` measurements of stacked physics."""
 
 import copy
+import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -41,7 +42,8 @@ def per_sample(value: float | Sequence[float] | Tensor, like: Tensor) -> Tensor:
 
 def fixed_probe(shape: Sequence[int], like: Tensor) -> Tensor:
     """Random signs that are the same on every call and leave the global random state alone."""
-    signs = torch.randint(2, tuple(shape), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    generator = torch.Generator().manual_seed(_private_seed(0, "fixed probe"))
+    signs = torch.randint(2, tuple(shape), generator=generator) * 2 - 1
     return signs.to(like.device, like.dtype)
 
 
@@ -67,11 +69,22 @@ def same_draws_again(device: torch.device) -> AbstractContextManager:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch inside the block, and restore the caller's random state after it."""
+def seeded(seed: int, device: torch.device, purpose: str = "") -> Iterator[None]:
+    """Seed torch inside the block, and restore the caller's random state after it.
+
+    The stream is not that of ``torch.manual_seed(seed)``, which may have drawn the measurement's own noise. Each
+    ``purpose`` has streams of its own, for draws that must be independent whatever their seeds.
+    """
+    seed = _private_seed(seed, purpose)
     with same_draws_again(device):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def _private_seed(seed: int, purpose: str) -> int:
+    digest = hashlib.sha256(f"gsure-plugins/{purpose}/{int(seed)}".encode()).digest()
+    # The CPU's generator reads only the low 32 bits. With the highest of those set, no small seed is ever met.
+    return int.from_bytes(digest[:7], "little") | 2**31
