@@ -12,6 +12,7 @@ from torch import Tensor
 from gsure_plugins.numerics.grids import Grid, corner, spatial_axes
 from gsure_plugins.numerics.tensors import agree, fixed_probe
 from gsure_plugins.physics import ThresholdedDownsampling
+from gsure_plugins.physics.padding import is_like_real_borders
 from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
@@ -63,11 +64,12 @@ def _with_margin_from_bands(problem: Problem, inside: Sequence[int]) -> Problem:
 
 
 def periodic_twin(y: Tensor, physics: Physics, img_size: Grid) -> tuple[ThresholdedDownsampling, Grid] | None:
-    """For a deepinv convolution that is not periodic: the periodic one, and `embed`'s origin. Otherwise ``None``."""
+    """For a deepinv convolution with real borders: the periodic one, and `embed`'s origin. Otherwise ``None``."""
     if not isinstance(physics, Blur | Downsampling) or physics.filter is None or len(img_size) < 3:
         return None
     factor, taps, size = getattr(physics, "factor", 1), physics.filter.shape[2:], img_size[1:]
-    if physics.padding == "circular" and not any(n % factor for n in size):
+    is_periodic = physics.padding == "circular" and not any(n % factor for n in size)
+    if is_periodic or not is_like_real_borders(physics, img_size):
         return None
     periodic = ThresholdedDownsampling(img_size, physics.filter, factor, noise_model=physics.noise_model)
     origin = tuple((n - 1) // 2 * (physics.padding == "valid") for n in taps)
