@@ -41,9 +41,9 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             # Channels-last filters are matrices in memory already.
-            weights = [weight.permute(0, 2, 3, 1) for weight in group["params"]]
+            weights = [weight.movedim(1, -1) for weight in group["params"]]
             velocity = group["velocity"]
-            gradient = torch.stack([weight.grad.permute(0, 2, 3, 1) for weight in group["params"]]).view_as(velocity)
+            gradient = torch.stack([weight.grad.movedim(1, -1) for weight in group["params"]]).view_as(velocity)
             velocity.lerp_(gradient, 1 - group["momentum"])
             update = _orthogonalised(gradient.lerp_(velocity, group["momentum"]), self.dtype).mul_(group["lr"])
             if group["decay"]:

@@ -1,8 +1,9 @@
-"""Windows of an image, and sliding maxima."""
+"""Windows of an image, sliding maxima and block means."""
 
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gsure_plugins.numerics.grids import spatial_axes
@@ -21,6 +22,13 @@ def cut(image: Tensor, corners: Tensor, size: Sequence[int]) -> Tensor:
     """Windows of periodic images as one batch, window by window. ``corners`` holds the first sample of each."""
     index = window_index(corners, size, image.shape[2:])
     return image.flatten(2).index_select(2, index.flatten()).unflatten(2, index.shape).movedim(2, 0).flatten(0, 1)
+
+
+def pooled(image: Tensor, side: int | Sequence[int]) -> Tensor:
+    """The mean of each block of an image or a volume. Those at the far borders may be smaller."""
+    sides = [side] * (image.ndim - 2) if isinstance(side, int) else side
+    pool = F.avg_pool2d if image.ndim == 4 else F.avg_pool3d
+    return pool(image, [min(pair) for pair in zip(sides, image.shape[2:], strict=True)], ceil_mode=True)
 
 
 def local_max(image: Tensor, radius: int) -> Tensor:

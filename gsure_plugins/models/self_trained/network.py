@@ -1,6 +1,7 @@
 """The default method's network. It is told no operator: only what each stage's estimate leaves unexplained."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 
 from gsure_plugins.models.self_trained.survey import DAMPINGS, FACTS
 
-COLOURS, MAPS, STRIDE = 3, 2, 4
-_STAGES, _WIDTH, _COARSE_WIDTH, _TOLD = 5, 64, 96, 64
+COLOURS, MAPS, STRIDE, TOLD = 3, 2, 4, 64
+_STAGES, _WIDTH, _COARSE_WIDTH = 5, 64, 96
 
 
 class Memory(NamedTuple):
@@ -21,10 +22,10 @@ class Memory(NamedTuple):
     told: Tensor
 
 
-class _Residual(nn.Module):
-    def __init__(self, width: int) -> None:
+class Residual(nn.Module):
+    def __init__(self, layer: type[nn.Conv2d | nn.Conv3d], width: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Conv2d(width, width, 3, 1, 1), nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.first, self.second = layer(width, width, 3, 1, 1), layer(width, width, 3, 1, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x).relu_()).add_(x)
@@ -38,9 +39,9 @@ class Stage(nn.Module):
         self.head = nn.Conv2d(COLOURS * (2 + len(DAMPINGS)), _WIDTH, 2, 2, bias=False)
         # Only adaptation trains it. An image's own colours say much about its edges, and a random scene's nothing.
         self.palette = nn.Parameter(torch.zeros(_WIDTH, COLOURS, 2, 2))
-        self.steer = nn.Linear(_TOLD, 2 * _WIDTH + _COARSE_WIDTH + len(DAMPINGS))
-        self.before, self.after = _Residual(_WIDTH), _Residual(_WIDTH)
-        self.middle = _Residual(_COARSE_WIDTH)
+        self.steer = nn.Linear(TOLD, 2 * _WIDTH + _COARSE_WIDTH + len(DAMPINGS))
+        self.before, self.after = Residual(nn.Conv2d, _WIDTH), Residual(nn.Conv2d, _WIDTH)
+        self.middle = Residual(nn.Conv2d, _COARSE_WIDTH)
         self.down = nn.Conv2d(_WIDTH, _COARSE_WIDTH, 2, 2, bias=False)
         self.up = nn.ConvTranspose2d(_COARSE_WIDTH, _WIDTH, 2, 2, bias=False)
         # Convolution libraries are fastest on multiples of sixteen channels.
@@ -62,23 +63,32 @@ class Stage(nn.Module):
         return change[:, :COLOURS] + (steps[:, :, None] * inverses).sum(1), Memory(fine, coarse, memory.told)
 
 
-class Network(nn.Module):
-    """The stages, and the layers that give the first its memory."""
+class StagedNetwork(nn.Module):
+    """The stages, and the layers that give the first its memory. It restores images with so many spatial ``axes``."""
 
-    def __init__(self) -> None:
+    axes: int
+
+    def __init__(self, facts: int, maps: nn.Module, stages: Iterable[nn.Module], layout: torch.memory_format) -> None:
         super().__init__()
-        self.facts = nn.Sequential(nn.Linear(FACTS, _TOLD), nn.SiLU(), nn.Linear(_TOLD, _TOLD), nn.SiLU())
-        self.maps = nn.Conv2d(MAPS, _WIDTH, 2, 2, bias=False)
-        self.stages = nn.ModuleList(Stage() for _ in range(_STAGES))
-        self.to(memory_format=torch.channels_last)
+        self.facts = nn.Sequential(nn.Linear(facts, TOLD), nn.SiLU(), nn.Linear(TOLD, TOLD), nn.SiLU())
+        self.maps, self.stages = maps, nn.ModuleList(stages)
+        self.to(memory_format=layout)
 
     def forward(self, maps: Tensor, facts: Tensor) -> Memory:
-        return Memory(self.maps(maps.contiguous(memory_format=torch.channels_last)), 0.0, self.facts(facts))
+        return Memory(self.maps(maps.movedim(1, -1).contiguous().movedim(-1, 1)), 0.0, self.facts(facts))
 
     def hidden_filters(self) -> list[nn.Parameter]:
         """Those that Muon trains."""
         named = self.stages.named_parameters()
-        return [weight for name, weight in named if weight.ndim == 4 and not re.search("tail|palette", name)]
+        return [weight for name, weight in named if weight.ndim >= 4 and not re.search("tail|palette", name)]
 
     def palettes(self) -> list[nn.Parameter]:
         return [weight for name, weight in self.named_parameters() if name.endswith("palette")]
+
+
+class Network(StagedNetwork):
+    axes = 2
+
+    def __init__(self) -> None:
+        maps = nn.Conv2d(MAPS, _WIDTH, 2, 2, bias=False)
+        super().__init__(FACTS, maps, (Stage() for _ in range(_STAGES)), torch.channels_last)

@@ -64,7 +64,8 @@ class Refiner(nn.Module):
         self.network, self.noise, self.survey, self.floor, self.precision = network, noise, survey, floor, precision
         self.flips = torch.tensor(flips, dtype=torch.bool, device=survey.error.device)
         self.trust = 1.0
-        self.banks: dict[ThresholdedPhysics, tuple[Bank, Bank]] = {}
+        self.wieners: dict[ThresholdedPhysics, Bank] = {}
+        self.inverses: dict[ThresholdedPhysics, Bank] = {}
 
     def forward(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None = None) -> Tensor:
         """Restore under one random flip, for training."""
@@ -81,7 +82,9 @@ class Refiner(nn.Module):
 
     def linear(self, y: Tensor, physics: ThresholdedPhysics) -> Tensor:
         """The Wiener estimate."""
-        return self._banks(y, physics)[0](y)[:, 0]
+        if physics not in self.wieners:
+            self.wieners[physics] = physics.wiener([VARIANCE], self.survey.noise, y)
+        return self.wieners[physics](y)[:, 0]
 
     @torch.no_grad()
     def nearer_the_data(
@@ -91,13 +94,13 @@ class Refiner(nn.Module):
         if not share:
             return x
         residual = y - physics.A(x) if evidence is None else evidence.residual(physics.A(x))
-        x = x + share * self._banks(y, physics)[1](residual)[:, -1]
+        x = x + share * self._inverses(physics)(residual)[:, -1]
         return x if self.floor is None else x.maximum(self.floor)
 
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
-        survey, inverses, first = self.survey, self._banks(y, physics)[1], self.linear(y, physics)
+        survey, inverses, first = self.survey, self._inverses(physics), self.linear(y, physics)
         level = self._level(first)
-        maps = torch.cat([level.log(), 4 * _unseen(first, physics, evidence)], 1)
+        maps = torch.cat([level.log(), 4 * unseen(first, physics, evidence)], 1)
         # In units of the error that is expected there, dark and bright parts look alike to the network.
         unit, units = level * survey.error[..., None, None], level[:, None] * survey.responses[..., None, None, None]
 
@@ -110,21 +113,21 @@ class Refiner(nn.Module):
             x, groups = first, max(first.shape[1] // 2, 1)
             with reduced_precision(self.precision, x.device):
                 facts = survey.facts.expand(len(x), -1).repeat_interleave(groups, 0)
-                memory = self.network(_padded(_flipped(maps, flip)).repeat_interleave(groups, 0), facts)
+                memory = self.network(padded(flipped(maps, flip)).repeat_interleave(groups, 0), facts)
             for stage in self.network.stages:
                 features = _features(x, first_unexplained if x is first else unexplained(x), unit, flip)
                 with reduced_precision(self.precision, x.device):
                     change, memory = stage(features, memory)
-                change = _flipped(change[..., : x.shape[2], : x.shape[3]], flip)
+                change = flipped(change[..., : x.shape[2], : x.shape[3]], flip)
                 x = torch.addcmul(x, _from_triples(change, x.shape[1]), unit)
                 x = x if self.floor is None else x.maximum(self.floor)
             total = total + x
         return total / len(flips)
 
-    def _banks(self, y: Tensor, physics: ThresholdedPhysics) -> tuple[Bank, Bank]:
-        if physics not in self.banks:
-            self.banks[physics] = physics.wiener([VARIANCE], self.survey.noise, y), self.survey.inverses(physics)
-        return self.banks[physics]
+    def _inverses(self, physics: ThresholdedPhysics) -> Bank:
+        if physics not in self.inverses:
+            self.inverses[physics] = self.survey.inverses(physics)
+        return self.inverses[physics]
 
     def _level(self, x: Tensor) -> Tensor:
         """The noise at each pixel, against its average."""
@@ -139,24 +142,25 @@ class BackboneRefiner(Refiner):
 
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
         first = self.linear(y, physics) + 0.5
-        x = torch.stack([_flipped(self.network(_flipped(first, flip)), flip) for flip in flips]).mean(0) - 0.5
+        x = torch.stack([flipped(self.network(flipped(first, flip)), flip) for flip in flips]).mean(0) - 0.5
         return x if self.floor is None else x.maximum(self.floor)
 
 
-def _unseen(x: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None) -> Tensor:
+def unseen(x: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None) -> Tensor:
     """From 0 for a pixel that is measured as well as any, to 1 for one that no known sample depends on."""
     if physics.is_local and evidence is None:
         return torch.zeros_like(x[:, :1])
     flat = physics.A(torch.ones_like(x))
     seen = physics.A_adjoint(flat if evidence is None else flat * evidence.known).mean(1, keepdim=True)
-    return (1 - seen / physics.A_adjoint(flat).amax((1, 2, 3), keepdim=True).clamp_min(1e-12)).clamp(0, 1)
+    most = physics.A_adjoint(flat).amax(tuple(range(1, x.ndim)), keepdim=True)
+    return (1 - seen / most.clamp_min(1e-12)).clamp(0, 1)
 
 
 def _features(x: Tensor, unexplained: Tensor, unit: Tensor, flip: Tensor) -> Tensor:
-    x, unit, unexplained = (_flipped(image, flip) for image in (x, unit, unexplained))
+    x, unit, unexplained = (flipped(image, flip) for image in (x, unit, unexplained))
     # Differences are taken before the precision is reduced.
     gradients = [(x - x.roll(1, axis)) * (_GRADIENT_GAIN / unit) for axis in (2, 3)]
-    return _padded(
+    return padded(
         _in_triples(
             torch.cat([gradients[0][:, None], gradients[1][:, None], unexplained, _COLOUR_GAIN * x[:, None]], 1)
         )
@@ -182,14 +186,15 @@ def _from_triples(change: Tensor, channels: int) -> Tensor:
     return from_opponent(change.contiguous())
 
 
-def _padded(image: Tensor) -> Tensor:
-    rows, columns = (-n % STRIDE for n in image.shape[2:])
-    return F.pad(image, (0, columns, 0, rows)) if rows or columns else image
+def padded(image: Tensor) -> Tensor:
+    pads = [pad for n in image.shape[:1:-1] for pad in (0, -n % STRIDE)]
+    return F.pad(image, pads) if any(pads) else image
 
 
-def _flipped(x: Tensor, flip: Tensor) -> Tensor:
+def flipped(x: Tensor, flip: Tensor) -> Tensor:
     if x.device.type == "cpu":  # no graph is captured here, so branching is free
-        axes = [axis for axis, chosen in zip((-2, -1), flip.tolist(), strict=True) if chosen]
+        axes = [axis for axis, chosen in enumerate(flip.tolist(), -len(flip)) if chosen]
         return x.flip(axes) if axes else x
-    x = torch.where(flip[0], x.flip(-2), x)
-    return torch.where(flip[1], x.flip(-1), x)
+    for axis, chosen in enumerate(flip, -len(flip)):
+        x = torch.where(chosen, x.flip(axis), x)
+    return x

@@ -3,18 +3,18 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.colour import to_opponent
-from gsure_plugins.numerics.grids import from_spectrum, laplacian, to_spectrum
+from gsure_plugins.numerics.grids import from_spectrum, laplacian, spatial_axes, to_spectrum
+from gsure_plugins.numerics.windows import pooled
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.physics.base import Bank
 
 VARIANCE = 0.005  # v of the first estimate's prior, v / Laplacian
 DAMPINGS = (0.3, 8.0)  # the variance that each damped inverse expects, against that of the first estimate's error
-FACTS = 22
+FACTS, VOLUME_FACTS = 22, 28
 _POOLS = (1, 2, 4)
 
 
@@ -26,6 +26,7 @@ class Survey(NamedTuple):
         error: The root mean square error of the Wiener estimate.
         responses: That of each damped inverse of a typical residual.
         facts: The error and the amplified noise by scale, and what each inverse recovers, for grey and for colour.
+            In a volume, whose voxels are seldom cubes, also how rough both are along each axis.
     """
 
     noise: SensorNoise
@@ -55,13 +56,19 @@ def survey(physics: ThresholdedPhysics, noise: SensorNoise, like: Tensor) -> Sur
     inverses = _inverses(physics, noise, error)
     responses = inverses(drawn + 0.3 * error.view(-1, *[1] * (sharp.ndim - 1)) * sharp).unbind(1)
     sized = [
-        *(F.avg_pool2d(image, pool, ceil_mode=True) for image in (missed, amplified) for pool in _POOLS),
+        *(pooled(image, pool) for image in (missed, amplified) for pool in _POOLS),
         *responses,
     ]
     sizes = [(_by_colour(to_opponent(image).square()).sqrt() / error + 1e-3).log() / 2 + 0.5 for image in sized]
-    shares = [2 * _by_colour(to_opponent(white) * to_opponent(image)) - 1 for image in inverses(sharp).unbind(1)]
+    recovered = inverses(sharp).unbind(1)
+    shares = [2 * _by_colour(to_opponent(white) * to_opponent(image)) - 1 for image in recovered]
     is_grey = torch.full_like(error, physics.img_size[0] == 1)
-    facts = torch.cat([*sizes, *shares, (error / 0.03).log(), is_grey], 1)
+    roughness = [
+        (_size(image - image.roll(1, axis)) / (_size(image) + 1e-30) + 0.03).log()
+        for image in ((amplified, recovered[-1]) if len(grid) == 3 else ())
+        for axis in spatial_axes(image)
+    ]
+    facts = torch.cat([*sizes, *shares, (error / 0.03).log(), is_grey, *roughness], 1)
     return Survey(noise, error, torch.cat([_size(image) for image in responses], 1).clamp_min(1e-9), facts)
 
 

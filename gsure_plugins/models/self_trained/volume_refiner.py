@@ -1,0 +1,87 @@
+"""The default method's model for volumes, whose brightest voxel may hold a million times the light of the rest."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gsure_plugins.models.self_trained.refiner import Evidence, Refiner, flipped, padded, unseen
+from gsure_plugins.networks.precision import reduced_precision
+from gsure_plugins.numerics.grids import corner, spatial_axes
+from gsure_plugins.physics import ThresholdedPhysics
+from gsure_plugins.problem.lucy import darkness, lucy_estimate, suits_lucy
+
+_KNEE = 3.0  # errors. Features beyond it grow as a square root.
+
+
+class VolumeRefiner(Refiner):
+    """Under a blur it corrects `lucy_estimate`, which needs no guess beyond the borders, in place of Wiener's."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.lucy: dict[ThresholdedPhysics, bool] = {}
+
+    def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
+        survey, inverses = self.survey, self._inverses(physics)
+        known, residual = evidence or (torch.ones_like(y), lambda expected: y - expected)
+        if physics not in self.lucy:
+            self.lucy[physics] = suits_lucy(physics)
+        if self.lucy[physics]:
+            dark = darkness(y, physics, self.floor)
+            first = lucy_estimate(y, physics, self.noise, dark, known, residual)
+        else:
+            first = self.linear(y, physics)
+            dark = first.amin(spatial_axes(first), keepdim=True) if self.floor is None else self.floor
+            first = first.maximum(dark)
+        # Haze brings its own photon noise, so the level is that of the blurred estimate.
+        is_blur = physics.is_local and y.shape == first.shape
+        level = self._level(physics.A(first) if is_blur else first)
+        unit, responses = level * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
+        weight = level.reciprocal() if is_blur else 1.0
+        maps = [level.log().expand_as(first), 4 * unseen(first, physics, evidence), _soft((first - dark) / unit)]
+        kinds = [torch.full_like(survey.error, kind) for kind in (self.floor is None, self.lucy[physics])]
+        facts = torch.cat([survey.facts, *kinds], 1).expand(len(y), -1).repeat_interleave(first.shape[1], 0)
+
+        total = torch.zeros_like(first)
+        for flip in flips:
+            with reduced_precision(self.precision, y.device):
+                memory = self.network(_by_channel(torch.broadcast_tensors(*maps), flip), facts)
+            x = previous = first
+            for stage in self.network.stages:
+                unexplained = (inverses(residual(physics.A(x)) * weight) / responses).unbind(1)
+                features, moves = _view(x, previous, unexplained, dark, unit, flip)
+                with reduced_precision(self.precision, y.device):
+                    amounts, steps, memory = stage(features, memory)
+                amounts = flipped(amounts[corner(x.shape[2:])], flip).unflatten(0, x.shape[:2]).unbind(2)
+                change = amounts[0]
+                for amount, move in zip(amounts[1:], moves, strict=True):
+                    change = torch.addcmul(change, amount, move)
+                for step, inverse in zip(steps.unflatten(0, x.shape[:2]).unbind(2), unexplained, strict=True):
+                    change = torch.addcmul(change, step.to(x.dtype), inverse)
+                previous, x = x, torch.addcmul(x, change, unit)
+                x = x if self.floor is None else x.maximum(self.floor)
+            total = total + x
+        return total / len(flips)
+
+
+def _view(
+    x: Tensor, previous: Tensor, unexplained: tuple[Tensor, ...], dark: Tensor, unit: Tensor, flip: Tensor
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """What a stage sees, and the moves that it may scale: to sharpen, to brighten, and to follow the data.
+
+    All are in units of the expected error. The moves grow with the scene, so a bounded answer serves any brightness.
+    """
+    curves = [(x.roll(1, axis) + x.roll(-1, axis)).sub_(x, alpha=2).div_(unit) for axis in spatial_axes(x)]
+    sharpening, light = -0.1 * (curves[0] + curves[1] + curves[2]), ((x - dark) / unit).clamp_min(0)
+    brightening = light * (1 + light).rsqrt()
+    seen = [*(_soft(0.5 * curve) for curve in curves), *map(_soft, unexplained), _soft((x - previous) / unit)]
+    features = _by_channel([*seen, 0.25 * brightening, 0.5 * (light + 0.03).log()], flip)
+    return features, (sharpening, 0.3 * brightening, 0.5 * unexplained[-1])
+
+
+def _soft(values: Tensor) -> Tensor:
+    return values * (values.detach().abs().div_(_KNEE).add_(1)).rsqrt_()
+
+
+def _by_channel(images: Any, flip: Tensor) -> Tensor:
+    return padded(flipped(torch.stack(list(images), 2).flatten(0, 1), flip))
