@@ -80,11 +80,13 @@ class _BlurLesson:
 
     def loss(self, rng: Generator) -> Tensor:
         light, known, model = self.course.drawn(rng, BATCH), self.known, self.model
-        clean, light = self.world.A(light)[corner(GRID)].clamp_min(0), light[corner(GRID)]
+        clean = self.world.A(light).clamp_min(0)
+        least = 0.01 * clean.var(_AXES, keepdim=True) + 1e-10  # an empty field stays empty
+        clean, light = clean[corner(GRID)], light[corner(GRID)]
         mean, sigma = self._mean(clean) + 1e-6, self.stationary.sigma.view(-1, 1, 1, 1, 1)
         # The method's units give the noisy measurement a fixed contrast, whatever share of it is noise.
         wanted = (CONTRAST * (0.3 * torch.randn_like(mean)).exp()).square() - sigma.square()
-        gain = (wanted.clamp_min(0.004) / (self._mean((clean - mean).square()) + 1e-10)).sqrt()
+        gain = (wanted.clamp_min(0.004) / (self._mean((clean - mean).square()) + least)).sqrt()
         clean, light, mean = clean * gain, light * gain, mean * gain
         if self.has_photons:
             read = sigma * (torch.rand_like(mean) ** 1.5).clamp_min(0.04)
