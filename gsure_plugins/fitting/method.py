@@ -1,7 +1,7 @@
 """The contract that every method keeps: batches, seeds, gradient modes, borders and noise levels."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,16 +13,20 @@ from torch import Tensor
 
 from gsure_plugins.errors import DivergenceError, RestorationWarning, require
 from gsure_plugins.fitting.fit import Fit
-from gsure_plugins.fitting.outcome import Observer, Outcome, Progress, ignore
+from gsure_plugins.fitting.outcome import Observer, Outcome, Progress, ignore, joined, one_of
 from gsure_plugins.noise import Level, checked_sigma
+from gsure_plugins.numerics.grids import corner
 from gsure_plugins.numerics.tensors import Measurement, parts, seeded
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.base import checked_threshold
 from gsure_plugins.problem import Plan, Prepared, Problem, prepare
 from gsure_plugins.problem.batches import single_samples
+from gsure_plugins.problem.blocks import block_with_margins, part_of, solve_in_blocks
 from gsure_plugins.problem.borders import has_real_borders
-from gsure_plugins.problem.samples import settled
+from gsure_plugins.problem.problem import UNKNOWN
+from gsure_plugins.problem.samples import Reviser, settled
 from gsure_plugins.problem.shadows import find_shadows
+from gsure_plugins.problem.units import rescale
 
 _MOST_SHADOW_FITS = 2
 
@@ -49,6 +53,8 @@ class Method(Reconstructor):
 
     bounded_memory = False
     """Whether it copes with images of any size, or needs `Tiled` around it."""
+    takes_volumes = False
+    """Whether it restores ``(B, C, D, H, W)`` images too. It is given a large one block by block."""
 
     def __init__(self, sigma: Level | None = None, threshold: float | None = None, seed: int = 0) -> None:
         super().__init__()
@@ -125,7 +131,11 @@ class Method(Reconstructor):
             with torch.no_grad():
                 prepared = prepare(y, physics, plan)
             size = prepared.given.physics.img_size
-            require(len(size) == 3, f"only 2-D images are supported, not shape {size}")
+            require(len(size) in (3, 4), f"only images and volumes are supported, not shape {size}")
+            require(
+                len(size) == 3 or self.takes_volumes,
+                f"{type(self).__name__} restores only 2-D images; use self-trained or richardson-lucy on a volume",
+            )
             # A risk is in the first channel's unit, squared.
             unit = float(prepared.problem.scale[0, 0]) ** 2
 
@@ -133,12 +143,35 @@ class Method(Reconstructor):
                 image = None if progress.image is None else prepared.undo(progress.image)
                 observer(replace(progress, image=image, risk=progress.risk * unit))
 
-            solved = self.solve_problem(prepared.problem, ignore if observer is ignore else undoing)
+            watcher = ignore if observer is ignore else undoing
+            if prepared.in_blocks:
+                solved = self._solve_blocks(prepared, plan, watcher)
+            else:
+                solved = self.solve_problem(prepared.problem, watcher)
         if not solved.image.isfinite().all():
             raise DivergenceError("the method returned NaN or infinity")
         history = [(step, risk * unit) for step, risk in solved.history]
         outcome = replace(solved, image=prepared.undo(solved.image), risk=solved.risk * unit, history=history)
         return Run(outcome, prepared, solved.image)
+
+    def _solve_blocks(self, prepared: Prepared, plan: Plan, observer: Observer) -> Outcome:
+        problem, outcomes = prepared.problem, []
+
+        def solve(start: Sequence[int], size: Sequence[int], done: int, count: int) -> tuple[Tensor, Tensor]:
+            block, unembed = block_with_margins(problem, start, size)
+            part = part_of(problem, start, size)
+            if (part.states == UNKNOWN).all():
+                return part.physics.A_adjoint(part.y), torch.zeros_like(part.y)
+            block, unscale = rescale(block, plan.units(part))
+            outcome = self.solve_problem(block, one_of(observer, done, count))
+            residual = Reviser(block).standardised(outcome.image)[corner(size)]
+            risk = outcome.risk * float(block.scale[0, 0] / problem.scale[0, 0]) ** 2
+            outcomes.append(replace(outcome, image=torch.empty(0), risk=risk))
+            observer(Progress(done + 1, count))
+            return unscale(unembed(outcome.image)), residual
+
+        x, prepared.blended_residual = solve_in_blocks(problem, solve)
+        return joined(x, outcomes)
 
 
 class NetworkMethod(Method):
@@ -178,6 +211,8 @@ class NetworkMethod(Method):
 
 
 class _Foreign(Method):
+    takes_volumes = True
+
     def __init__(self, model: Callable[..., Tensor], seed: int) -> None:
         super().__init__(seed=seed)
         self.model = model

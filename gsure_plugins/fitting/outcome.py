@@ -1,8 +1,9 @@
 """What a method reports while it runs, and when it is done."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from torch import Tensor, nn
 
@@ -47,3 +48,9 @@ class Outcome:
     runner: str = "eager"
     warnings: list[str] = field(default_factory=list)
     network: nn.Module | None = field(default=None, repr=False)
+
+
+def joined(image: Tensor, parts: Sequence[Outcome]) -> Outcome:
+    """The outcome for an image that was put together from equal parts."""
+    warnings = list(dict.fromkeys(message for part in parts for message in part.warnings))
+    return Outcome(image, fmean(part.risk for part in parts), runner=parts[0].runner, warnings=warnings)

@@ -1,5 +1,7 @@
 """Supervision from degraded copies of the model's own estimate."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from deepinv.physics import Physics
@@ -32,14 +34,21 @@ class RedegradationLoss(QueryLoss):
 
     def query(self, y: Measurement, x_net: Tensor, physics: Physics) -> Query:
         size = physics.img_size[1:] if is_thresholded(physics) else x_net.shape[2:]
-        truth = self._transformed(x_net.detach(), *size)
+        truth = self._transformed(x_net.detach(), size)
         degraded = add_noise(physics.A(truth), physics, self.sigma)
         return Query(
             degraded, lambda restored: (restored - truth).square().reshape(self.copies, len(x_net), -1).mean((0, 2))
         )
 
-    def _transformed(self, x: Tensor, height: int, width: int) -> Tensor:
+    def _transformed(self, x: Tensor, size: Sequence[int]) -> Tensor:
         x = x.expand(self.copies, *x.shape).flatten(0, 1)
+        if x.ndim == 4:
+            return self._turned(x, *size)
+        # A volume's third axis is unlike the others, so it is only shifted.
+        planes = (torch.arange(size[0], device=x.device) + torch.randint(x.shape[2], (), device=x.device)) % x.shape[2]
+        return self._turned(x.index_select(2, planes).flatten(1, 2), *size[1:]).unflatten(1, (-1, size[0]))
+
+    def _turned(self, x: Tensor, height: int, width: int) -> Tensor:
         scale, turn, across, down = torch.rand(4, len(x), 1, 1, dtype=x.dtype, device=x.device)
         stride = 2 / (self.scales[0] + (self.scales[1] - self.scales[0]) * scale)
         cos, sin = stride * (2 * torch.pi * turn).cos(), stride * (2 * torch.pi * turn).sin()

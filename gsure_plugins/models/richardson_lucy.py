@@ -18,7 +18,7 @@ class RichardsonLucy(Method):
     For a plain comparison, it gets real borders and a guess at missing samples, but nothing is found or taken apart.
     """
 
-    bounded_memory = True
+    bounded_memory = takes_volumes = True
 
     def __init__(self, iterations: int = 30, sigma: Level | None = None, seed: int = 0) -> None:
         super().__init__(sigma, None, seed)

@@ -60,4 +60,4 @@ class Tuned(nn.Module):
 
     def forward(self, x: Tensor, *args: Any) -> Tensor:
         with reduced_precision(self.precision, x.device):
-            return self.network(x.contiguous(memory_format=torch.channels_last), *args).float()
+            return self.network(x.movedim(1, -1).contiguous().movedim(-1, 1), *args).float()

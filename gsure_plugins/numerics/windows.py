@@ -42,3 +42,14 @@ def local_max(image: Tensor, radius: int) -> Tensor:
                 torch.maximum(part, previous.narrow(axis, step - start, length), out=part)
             covered += step
     return image
+
+
+def fading_weights(starts: Sequence[int], side: int, like: Tensor) -> list[Tensor]:
+    """For overlapping windows along an axis: weights that sum to one, and fall smoothly to zero at each inner edge."""
+    position = torch.arange(side, device=like.device, dtype=like.dtype) + 0.5
+    total, weights = like.new_zeros(starts[-1] + side), []
+    for start in starts:
+        before, after = (position if start else side), (side - position if start != starts[-1] else side)
+        weights.append((torch.ones_like(position) * before * after / side**2) ** 3)
+        total[start : start + side] += weights[-1]
+    return [weight / total[start : start + side] for start, weight in zip(starts, weights, strict=True)]

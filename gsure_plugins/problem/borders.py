@@ -31,15 +31,22 @@ def embed(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
         for measured, reach, wanted in zip(y.shape[2:], physics.extent, size, strict=True)
     ]
     grid = [2 * next_fast_len(math.ceil(n / 2), real=True) for n in needed]
+    wider, undo = widened(problem, grid, origin)
+    is_large = min(y.shape[2:]) > 3 * _band(problem) and not (problem.states == UNKNOWN).any()
+    return (_with_margin_from_bands if is_large else with_guesses)(wider, y.shape[2:]), undo
+
+
+def widened(problem: Problem, grid: list[int], origin: Grid | None) -> tuple[Problem, Undo]:
+    """The problem on a larger grid of samples. The new ones are unknown, and hold the nearest known value."""
+    y, physics, size = problem.y, problem.physics, problem.physics.img_size[1:]
     states = problem.states.new_full((*y.shape[:2], *grid), UNKNOWN)
     states[corner(y.shape[2:])] = problem.states
-    wider = replace(problem, y=_nearest(y, grid), states=states, physics=physics.on_grid(*(n * factor for n in grid)))
+    physics = physics.on_grid(*(n * physics.factor for n in grid))
 
     def undo(x: Tensor) -> Tensor:
         return (x.roll(origin, spatial_axes(x)) if origin and any(origin) else x)[corner(size)]
 
-    is_large = min(y.shape[2:]) > 3 * _band(problem) and not (problem.states == UNKNOWN).any()
-    return (_with_margin_from_bands if is_large else with_guesses)(wider, y.shape[2:]), undo
+    return replace(problem, y=_nearest(y, grid), states=states, physics=physics), undo
 
 
 def _band(problem: Problem) -> int:

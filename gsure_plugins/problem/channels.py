@@ -32,6 +32,8 @@ def channel_groups(problem: Problem) -> list[list[list[int]]]:
     noise = problem.noise
     if not problem.physics.is_local or noise.correlated or noise.tone is not None:
         return [[list(range(problem.physics.img_size[0]))]]
+    if problem.y.ndim == 5:  # each is large enough alone, and has its own optics
+        return [[[channel]] for channel in range(problem.y.shape[1])]
     return [
         [group.tolist() for group in np.array_split(family, math.ceil(len(family) / _LARGEST_GROUP))]
         for family in _related_channels(problem)

@@ -32,10 +32,10 @@ class FittedKernel(NamedTuple):
 
 
 def fit_kernel(problem: Problem, sides: Tensor) -> FittedKernel:
-    """For one 2-D image under a blur, whose noise is known or estimated."""
+    """For one image under a blur, whose noise is known or estimated. A volume's kernel is left as it is."""
     physics, width = problem.physics, 1.0
     changes: list[str] = []
-    if physics.factor > 1 or not 3 <= max(physics.extent) <= min(problem.y.shape[2:]) / 2:
+    if problem.y.ndim > 4 or physics.factor > 1 or not 3 <= max(physics.extent) <= min(problem.y.shape[2:]) / 2:
         return FittedKernel(problem, width, changes)
     kernel, evidence = physics.filter[0].cpu().numpy(), cache(lambda: KernelEvidence(problem, sides))
 

@@ -16,18 +16,20 @@ from gsure_plugins.numerics.windows import local_max
 from gsure_plugins.physics import thresholded
 from gsure_plugins.physics.convert import image_size
 from gsure_plugins.physics.measured_noise import measures_pixels
+from gsure_plugins.problem.blocks import embed_volume, needs_blocks
 from gsure_plugins.problem.borders import embed, has_real_borders, periodic_twin
 from gsure_plugins.problem.channels import merge_equal_channels
 from gsure_plugins.problem.defects import bad_lines, hot_pixels, impulses
+from gsure_plugins.problem.floor import with_floor
 from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.kernel import fit_kernel
 from gsure_plugins.problem.lights import split_lights
 from gsure_plugins.problem.noise import file_floor, shown_noise, sigma_warnings
 from gsure_plugins.problem.overlays import no_data, overlays
-from gsure_plugins.problem.problem import AT_LEAST, EXACT, UNKNOWN, Problem, Undo
-from gsure_plugins.problem.samples import mark_clipped
+from gsure_plugins.problem.problem import AT_LEAST, UNKNOWN, Problem, Undo
+from gsure_plugins.problem.samples import Reviser, mark_clipped
 from gsure_plugins.problem.unexplained import unexplained
-from gsure_plugins.problem.units import UnitsRule, as_given, non_negative, rescale, unit_range
+from gsure_plugins.problem.units import UnitsRule, as_given, rescale, unit_range
 from gsure_plugins.problem.unknown import set_aside
 
 # Each one would mislead those after it.
@@ -51,7 +53,7 @@ class Plan:
         trust_kernel: Never correct the kernel.
         threshold_by_noise: With no ``threshold``, drop what holds more noise than any error.
         mask: True for the samples to ignore. It broadcasts to the measurement.
-        non_negative: The method keeps to a problem's ``floor``, which a measurement with no negative sample then gets.
+        non_negative: The method keeps to a problem's ``floor``, which a measurement of light then gets.
     """
 
     units: UnitsRule = as_given
@@ -76,6 +78,8 @@ class Prepared:
         kernel_width: The ratio that the kernel was stretched by.
         flagged: Where the samples are that were not taken at face value, by their kind.
         has_lights: Some light was deconvolved apart, and took its noise along.
+        in_blocks: The problem is a large volume. It has no margins, because each of its blocks gets its own.
+        blended_residual: That of the blocks, once they are solved.
     """
 
     problem: Problem
@@ -85,6 +89,8 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)
     flagged: dict[str, Tensor] = field(default_factory=dict)
     has_lights: bool = False
+    in_blocks: bool = False
+    blended_residual: Tensor | None = None
 
     def take(self, step: tuple[Problem, Undo]) -> None:
         self.problem, undo = step
@@ -109,11 +115,9 @@ class Prepared:
 
     def residual(self, x: Tensor) -> Tensor:
         """What a solution of ``problem`` leaves of each exact sample, in standard deviations of its noise."""
-        problem, predicted = self.problem, self.problem.physics.A(x)
-        std, counted = problem.noise.std(predicted), problem.states == EXACT
-        if not problem.physics.is_local:
-            counted &= problem.y != 0  # left out by a mask
-        return torch.where(counted & (std > 0), (problem.y - predicted) / std, 0.0)[corner(self.given.y.shape[2:])]
+        if self.blended_residual is not None:
+            return self.blended_residual
+        return Reviser(self.problem).standardised(x)[corner(self.given.y.shape[2:])]
 
 
 def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
@@ -136,8 +140,8 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     _settle_noise_and_kernel(prepared, sides, plan, given)
     if inspects:
         prepared.set_aside("defect", hot_pixels(prepared.problem))
-    if plan.non_negative and prepared.problem.y.min() >= 0:
-        prepared.take(non_negative(prepared.problem))
+    if plan.non_negative:
+        prepared.take(with_floor(prepared.problem))
     prepared.given = prepared.problem
 
     if inverts and sides is not None:
@@ -149,8 +153,11 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
         prepared.take(without_lights)
         prepared.has_lights = True
     prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))
-    if origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
-        prepared.take(embed(prepared.problem, origin))
+    is_volume = len(img_size) == 4
+    if is_volume and operator.is_local and not any(origin or ()) and needs_blocks(prepared.problem):
+        prepared.in_blocks = True
+    elif origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
+        prepared.take((embed_volume if is_volume else embed)(prepared.problem, origin))
     elif inverts and (prepared.problem.states == UNKNOWN).any():
         prepared.problem = with_guesses(prepared.problem)
     return prepared

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from gsure_plugins.numerics.tensors import per_sample
 from gsure_plugins.numerics.windows import local_max
-from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, UNKNOWN, Problem, Undo
+from gsure_plugins.problem.lucy import darkness, lucy_estimate, suits_lucy
+from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, EXACT, UNKNOWN, Problem, Undo
 
 _PLATEAU_RADIUS = 4
 _PILOT_VARIANCE = 0.08  # v of the prior v / Laplacian, as a share of the measurement's variance
@@ -19,7 +21,8 @@ _PILOT_VARIANCE = 0.08  # v of the prior v / Laplacian, as a share of the measur
 def mark_clipped(problem: Problem, sides: Tensor) -> tuple[Problem, Undo]:
     """Take the samples that `clipped_sides` found as bounds.
 
-    Wide plateaus, such as a black frame, hold no noise to clip. They are taken at face value, and come back flat.
+    Wide plateaus, such as a black frame, hold no noise to clip. They come back flat, and are taken at face value
+    unless they are white and blurred.
     """
     y, physics, states, plateaus = problem.y, problem.physics, problem.states.clone(), []
     reach = _PLATEAU_RADIUS * math.ceil((max(physics.extent) // physics.factor + 4) / (2 * _PLATEAU_RADIUS + 1))
@@ -54,6 +57,14 @@ class Reviser:
         """``y - expected`` where a sample is exact, its mean where it is bounded, and zero where it is unknown."""
         return y - expected if self.is_idle else (self.declip(expected, y) - expected) * self.known
 
+    def standardised(self, x: Tensor) -> Tensor:
+        """What a solution leaves of each exact sample, in standard deviations of its noise."""
+        problem, predicted = self.problem, self.problem.physics.A(x)
+        std, counted = problem.noise.std(predicted), problem.states == EXACT
+        if not problem.physics.is_local:
+            counted &= problem.y != 0  # left out by a mask
+        return torch.where(counted & (std > 0), (problem.y - predicted) / std, 0.0)
+
     def completed(self, expected: Tensor) -> Tensor:
         """The measurement as a risk estimate needs it: each unknown sample is ``expected`` with fresh noise."""
         return torch.where(self.known, self.declip(expected), expected + self.problem.noise.draw(expected))
@@ -81,7 +92,13 @@ def pilot_filter(problem: Problem) -> Callable[[Tensor], Tensor]:
 
 def settled(problem: Problem) -> Tensor:
     """The measurement for a method that takes every sample as exact: bounds are revised from a Wiener estimate."""
-    y = problem.y
+    y, physics = problem.y, problem.physics
+    if y.ndim == 5 and problem.states.any() and suits_lucy(physics):  # its unknown samples are only rough guesses
+        reviser = Reviser(problem)
+        dark, residual = darkness(y, physics, problem.floor), partial(reviser.unexplained, y)
+        return reviser.completed(
+            physics.A(lucy_estimate(y, physics, problem.noise, dark, reviser.known.to(y), residual))
+        )
     if (problem.states.abs() == 1).any():
         reviser, pilot = Reviser(problem), pilot_filter(problem)
         for _ in range(3):

@@ -33,7 +33,7 @@ class Shadows(NamedTuple):
 def find_shadows(y: Tensor, noise_model: torch.nn.Module, plan: Plan, prepared: Prepared, x: Tensor) -> Shadows | None:
     """For one measurement that was ``prepared`` by ``plan`` and restored to ``x``."""
     given, problem = prepared.given, prepared.problem
-    if plan.literal or not plan.inspects or not given.physics.is_local:
+    if plan.literal or not plan.inspects or not given.physics.is_local or y.ndim > 4:
         return None
     if x.shape[2:] != tuple(n * given.physics.factor for n in y.shape[2:]):
         return None

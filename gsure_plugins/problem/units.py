@@ -68,11 +68,6 @@ def standard(problem: Problem) -> Units:
     return Units(level.cpu(), scale.cpu())
 
 
-def non_negative(problem: Problem) -> tuple[Problem, Undo]:
-    """The problem with a floor at zero. Undoing it removes what the rounding of the units has left below."""
-    return replace(problem, floor=problem.y.new_zeros(())), lambda x: x.clamp_min_(0)
-
-
 def rescale(problem: Problem, units: Units) -> tuple[Problem, Undo]:
     """The float32 problem for ``(x - level) / scale``. Undoing it returns to the measurement's own precision."""
     y, dtype = problem.y, problem.y.dtype

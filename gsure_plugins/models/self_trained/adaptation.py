@@ -10,7 +10,7 @@ from gsure_plugins.fitting import Fit, Update, adam
 from gsure_plugins.fitting.muon import Muon
 from gsure_plugins.loss import RecorruptedGSURELoss, RedegradationLoss
 from gsure_plugins.models.efforts import Effort
-from gsure_plugins.models.self_trained.network import Network
+from gsure_plugins.models.self_trained.network import StagedNetwork
 from gsure_plugins.models.self_trained.refiner import Refiner
 from gsure_plugins.models.self_trained.training_sample import TrainingSample
 from gsure_plugins.networks.precision import uses_bfloat16
@@ -41,7 +41,7 @@ def adapt(model: Refiner, sample: TrainingSample, effort: Effort) -> Iterator[Fi
 
 
 def _optimizers(network: nn.Module, rate: float, precision: str) -> list[torch.optim.Optimizer]:
-    if not isinstance(network, Network):
+    if not isinstance(network, StagedNetwork):
         return [adam(network.parameters(), _BACKBONE_RATE)]
     hidden, palettes = dict.fromkeys(network.hidden_filters()), dict.fromkeys(network.palettes())
     others = [weight for weight in network.parameters() if weight not in hidden and weight not in palettes]
@@ -51,5 +51,6 @@ def _optimizers(network: nn.Module, rate: float, precision: str) -> list[torch.o
         *(
             adam(weights, share * rate, betas=(0.9, 0.99), eps=1e-12)
             for weights, share in ((others, _ADAM_SHARE), (palettes, _PALETTE_SHARE))
+            if weights
         ),
     ]

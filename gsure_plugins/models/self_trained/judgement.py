@@ -77,7 +77,7 @@ def rehearsed(model: Refiner, sample: TrainingSample) -> Tensor:
     if physics.is_local:
         return x
     linear = model.linear(sample.y, physics)
-    scene = F.interpolate(linear.lerp(x, _FULL_TRUST).mT, x.shape[2:], mode="bilinear")
+    scene = F.interpolate(linear.lerp(x, _FULL_TRUST).mT, x.shape[2:], mode="bilinear" if x.ndim == 4 else "trilinear")
     with seeded(sample.seed, x.device):
         y = physics.noise(physics.A(scene))
     guess = model.linear(y, physics)
@@ -92,9 +92,10 @@ def excess_noise(x: Tensor, sample: TrainingSample, noise: SensorNoise) -> float
     """How many times the noise the residual holds in the loudest band that a blur erases, or 1 if that is no more.
 
     No image explains what lies there. It is noise that the model lacks, or an error in the kernel, and either rings.
+    A microscope erases even coarse detail, where any estimate leaves some light unexplained, so volumes are passed.
     """
     physics, exact = sample.physics, sample.revise.problem.states == EXACT
-    if not physics.is_local or physics.factor > 1 or exact.float().mean() < 0.1:
+    if not physics.is_local or physics.factor > 1 or x.ndim > 4 or exact.float().mean() < 0.1:
         return 1.0
     erased = (physics.power < _ERASED**2 * physics.power.amax()).all(1)[0]
     if erased.count_nonzero() < _FEWEST_IN_BAND:

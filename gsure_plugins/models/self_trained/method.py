@@ -20,6 +20,8 @@ from gsure_plugins.models.self_trained.polish import polish
 from gsure_plugins.models.self_trained.refiner import BackboneRefiner, Evidence, Refiner
 from gsure_plugins.models.self_trained.survey import survey
 from gsure_plugins.models.self_trained.training_sample import TrainingSample
+from gsure_plugins.models.self_trained.volume_network import VolumeNetwork
+from gsure_plugins.models.self_trained.volume_refiner import VolumeRefiner
 from gsure_plugins.models.self_trained.weights import starting_network
 from gsure_plugins.networks.backbone import Backbone
 from gsure_plugins.networks.precision import Precision, Tuned
@@ -55,7 +57,7 @@ class SelfTrainedGSURE(Method):
             From scratch and with a backbone, each effort takes 400 more steps.
     """
 
-    bounded_memory = True
+    bounded_memory = takes_volumes = True
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class SelfTrainedGSURE(Method):
         steps, least = self.effort.steps, int(start is None)
         require(isinstance(steps, int) and steps >= least, f"steps must be a whole number from {least} up, not {steps}")
         self.backbone, self.precision = backbone, precision
-        self.start = None if start is None else starting_network(start)
+        self.start, self.is_packaged = None if start is None else starting_network(start), start == "synthetic"
 
     def plan(self) -> Plan:
         return replace(super().plan(), units=standard, non_negative=True)
@@ -104,7 +106,11 @@ class SelfTrainedGSURE(Method):
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:
             return Tuned(Backbone(self.backbone, problem.typical_std), self.precision, problem.y.device)
-        network = Network() if self.start is None else starting_network(self.start)
+        axes = len(problem.physics.img_size) - 1
+        if self.start is None:
+            return (Network if axes == 2 else VolumeNetwork)().to(problem.y.device)
+        network = starting_network("synthetic" if self.is_packaged and axes == 3 else self.start, axes)
+        require(network.axes == axes, f"the start is for {network.axes}-D images, and this one is {axes}-D")
         return network.to(problem.y.device)
 
     def _restore(self, problem: Problem, network: nn.Module, steps: int, observer: Observer) -> Outcome:
@@ -130,6 +136,8 @@ class SelfTrainedGSURE(Method):
 
         if sample.is_whole:
             outcome.image = self._finished(model, sample.y, problem, verdict.share, verdict.x)
+        elif problem.y.ndim == 5:  # it is one block already
+            outcome.image = self._finished(model, problem.y, problem, verdict.share)
         else:
             outcome.image = solve_in_tiles(problem, restore_tile, _TILE, _OVERLAP)
         if softening > 1:
@@ -141,11 +149,14 @@ class SelfTrainedGSURE(Method):
         return replace(outcome, network=network if self.backbone is None else None)
 
     def _model(self, network: nn.Module, sample: TrainingSample, noise: SensorNoise, problem: Problem) -> Refiner:
-        surveyed = survey(sample.patches, noise.averaged(problem.y), problem.y)
+        is_volume = len(problem.physics.img_size) == 4
+        # A microscope's haze reaches far beyond a patch.
+        physics = sample.physics if is_volume else sample.patches
+        surveyed = survey(physics, noise.averaged(problem.y), problem.y)
         if not problem.physics.is_local:  # the start has never met a mask whose noise is as nothing beside its gaps
             noise = noise.rescaled(0.0, 1.0, _LEAST_NOISE_IN_ERROR * float(surveyed.error.min()))
-            surveyed = survey(sample.patches, noise.averaged(problem.y), problem.y)
-        kind = Refiner if self.backbone is None else BackboneRefiner
+            surveyed = survey(physics, noise.averaged(problem.y), problem.y)
+        kind = BackboneRefiner if self.backbone is not None else VolumeRefiner if is_volume else Refiner
         return kind(network, noise, surveyed, sample.patches.flips(), problem.floor, self.precision)
 
     def _adapted(
@@ -181,6 +192,6 @@ class SelfTrainedGSURE(Method):
         x = model.average(y, problem.physics, members, evidence) if members or first is None else first
         x = model.nearer_the_data(x if first is None else x.lerp(first, 1 / count), y, problem.physics, share, evidence)
         # On a large image the polish would double the time of a restoration that adapts nothing.
-        if self.effort.polish and (first is not None or self.effort.steps):
+        if self.effort.polish and x.ndim == 4 and (first is not None or self.effort.steps):
             x = polish(x, y, problem.physics, model.survey.noise, self.effort.polish, reviser, problem.floor)
         return x

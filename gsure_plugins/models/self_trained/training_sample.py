@@ -9,16 +9,18 @@ from torch import Tensor
 from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Problem
+from gsure_plugins.problem.blocks import most_detailed
 from gsure_plugins.problem.samples import Reviser, pilot_filter, settled
 from gsure_plugins.problem.windows import cut_measurements, mosaic
 
 _MAX_PIXELS = 600**2
 _WINDOWS, _WINDOW_SIDE = 16, 128
 _PATCH, _LARGEST_PATCH = 64, 96
+_BLOCK, _VOLUME_PATCH = (40, 112, 112), (24, 48, 48)
 
 
 class TrainingSample:
-    """All of a small image, or a mosaic of a large one's windows, so that adapting costs the same at any size.
+    """All of a small image, or a large one's most detailed parts, so that adapting costs the same at any size.
 
     Attributes:
         patches: The operator for training patches. It is the problem's own if that trains on whole images.
@@ -27,12 +29,16 @@ class TrainingSample:
     def __init__(self, problem: Problem) -> None:
         physics = problem.physics
         self.patches = _patch_operator(physics) if physics.is_local else physics
-        self.is_whole = not physics.is_local or math.prod(physics.grid) <= _MAX_PIXELS
-        if not self.is_whole:
+        is_volume = len(physics.img_size) == 4
+        largest = 3 * math.prod(_BLOCK) if is_volume else _MAX_PIXELS
+        self.is_whole = not physics.is_local or math.prod(physics.grid) <= largest
+        if not self.is_whole and is_volume:
+            problem = most_detailed(problem, _BLOCK)
+        elif not self.is_whole:
             side = max(_WINDOW_SIDE, self.patches.img_size[1]) // physics.factor
             problem, _ = mosaic(problem, pilot_filter(problem)(problem.y), side, _WINDOWS)
         self.physics, self.scale, self.revise = problem.physics, problem.scale, Reviser(problem)
-        self.y = settled(problem).clone()
+        self.y = (problem.y if is_volume else settled(problem)).clone()
         self.estimate, self.residual = self.y.new_zeros(len(self.y), *self.physics.img_size), self.y.clone()
         self.positions, self.seed = torch.tensor(self.y.shape[2:], device=self.y.device), int(torch.randint(2**62, ()))
 
@@ -59,6 +65,8 @@ class TrainingSample:
 
 
 def _patch_operator(physics: Any) -> ThresholdedPhysics:
+    if len(physics.grid) == 3:
+        return physics.on_grid(*(n * physics.factor for n in _VOLUME_PATCH))
     side = max(_PATCH, 12 * physics.factor, min(2 * max(physics.extent), _LARGEST_PATCH))
     period = math.lcm(physics.factor, 4)
     side = max(round(side / period), 1) * period
