@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import Any, NamedTuple
 
 import torch
@@ -109,50 +110,60 @@ class Method(Reconstructor):
         """What this method asks of the preparation."""
         return Plan(threshold=self.threshold, needs_margin=self.needs_margin)
 
-    def runs(self, y: Measurement, physics: Physics, plan: Plan, observer: Observer) -> list[Run]:
-        with torch.inference_mode(False), torch.enable_grad():
-            return [self._run(*sample, plan, observer) for sample in single_samples(y, physics, self.sigma)]
+    def at_once(self, y: Tensor) -> int:
+        """How many images of a batch to give to `solve_problems` together."""
+        return 1
 
-    def _run(self, y: Tensor, physics: Physics, plan: Plan, observer: Observer) -> Run:
-        run = self._fit(y, physics, plan, observer)
+    def solve_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
+        """As `solve_problem` on each."""
+        return [self.solve_problem(problem, ignore) for problem in problems]
+
+    def runs(self, y: Measurement, physics: Physics, plan: Plan, observer: Observer) -> list[Run]:
+        """An observer watches one image after another, so with one they are restored in turn."""
+        with torch.inference_mode(False), torch.enable_grad():
+            count = self.at_once(parts(y)[0]) if observer is ignore else 1
+            return [
+                self._with_shadows(run, *sample, plan)
+                for samples in batched(single_samples(y, physics, self.sigma), count)  # noqa: B911
+                for run, sample in zip(self._fit(samples, plan, observer), samples, strict=True)
+            ]
+
+    def _with_shadows(self, run: Run, y: Tensor, physics: Physics, plan: Plan) -> Run:
         first = run.prepared
         for _ in range(_MOST_SHADOW_FITS):
             if not (shadows := find_shadows(y, physics.noise_model, plan, run.prepared, run.outcome.image)):
                 break
             y, plan, bright = shadows.y, shadows.plan, run.outcome.image
-            run = self._fit(y, shadows.physics, plan, ignore)
+            [run] = self._fit([(y, shadows.physics)], plan, ignore)
             run.outcome.image = torch.where(shadows.bright, bright, run.outcome.image)
         run.prepared.flagged, run.prepared.warnings = first.flagged, first.warnings
         run.prepared.kernel_width = first.kernel_width
         return run
 
-    def _fit(self, y: Tensor, physics: Physics, plan: Plan, observer: Observer) -> Run:
-        with seeded(self.seed, y.device):
+    def _fit(self, samples: Sequence[tuple[Tensor, Physics]], plan: Plan, observer: Observer) -> list[Run]:
+        with seeded(self.seed, samples[0][0].device):
             with torch.no_grad():
-                prepared = prepare(y, physics, plan)
-            size = prepared.given.physics.img_size
+                batch = [prepare(*sample, plan) for sample in samples]
+            size = batch[0].given.physics.img_size
             require(len(size) in (3, 4), f"only images and volumes are supported, not shape {size}")
             require(
                 len(size) == 3 or self.takes_volumes,
                 f"{type(self).__name__} restores only 2-D images; use self-trained or richardson-lucy on a volume",
             )
-            # A risk is in the first channel's unit, squared.
-            unit = float(prepared.problem.scale[0, 0]) ** 2
-
-            def undoing(progress: Progress) -> None:
-                image = None if progress.image is None else prepared.undo(progress.image)
-                observer(replace(progress, image=image, risk=progress.risk * unit))
-
-            watcher = ignore if observer is ignore else undoing
-            if prepared.in_blocks:
-                solved = self._solve_blocks(prepared, plan, watcher)
+            if len(batch) > 1 and len(size) == 3:
+                solved = self.solve_problems([prepared.problem for prepared in batch])
             else:
-                solved = self.solve_problem(prepared.problem, watcher)
-        if not solved.image.isfinite().all():
-            raise DivergenceError("the method returned NaN or infinity")
-        history = [(step, risk * unit) for step, risk in solved.history]
-        outcome = replace(solved, image=prepared.undo(solved.image), risk=solved.risk * unit, history=history)
-        return Run(outcome, prepared, solved.image)
+                solved = [self._solve_alone(prepared, plan, observer) for prepared in batch]
+        return [_undone(*pair) for pair in zip(batch, solved, strict=True)]
+
+    def _solve_alone(self, prepared: Prepared, plan: Plan, observer: Observer) -> Outcome:
+        def undoing(progress: Progress) -> None:
+            image = None if progress.image is None else prepared.undo(progress.image)
+            observer(replace(progress, image=image, risk=progress.risk * _risk_unit(prepared.problem)))
+
+        if prepared.in_blocks:
+            return self._solve_blocks(prepared, plan, observer)
+        return self.solve_problem(prepared.problem, ignore if observer is ignore else undoing)
 
     def _solve_blocks(self, prepared: Prepared, plan: Plan, observer: Observer) -> Outcome:
         problem, outcomes = prepared.problem, []
@@ -165,13 +176,27 @@ class Method(Reconstructor):
             block, unscale = rescale(block, plan.units(part))
             outcome = self.solve_problem(block, one_of(observer, done, count))
             residual = Reviser(block).standardised(outcome.image)[corner(size)]
-            risk = outcome.risk * float(block.scale[0, 0] / problem.scale[0, 0]) ** 2
+            risk = outcome.risk * _risk_unit(block) / _risk_unit(problem)
             outcomes.append(replace(outcome, image=torch.empty(0), risk=risk))
             observer(Progress(done + 1, count))
             return unscale(unembed(outcome.image)), residual
 
         x, prepared.blended_residual = solve_in_blocks(problem, solve)
         return joined(x, outcomes)
+
+
+def _risk_unit(problem: Problem) -> float:
+    """A risk is in the first channel's unit, squared."""
+    return float(problem.scale[0, 0]) ** 2
+
+
+def _undone(prepared: Prepared, solved: Outcome) -> Run:
+    if not solved.image.isfinite().all():
+        raise DivergenceError("the method returned NaN or infinity")
+    unit = _risk_unit(prepared.problem)
+    history = [(step, risk * unit) for step, risk in solved.history]
+    outcome = replace(solved, image=prepared.undo(solved.image), risk=solved.risk * unit, history=history)
+    return Run(outcome, prepared, solved.image)
 
 
 class NetworkMethod(Method):

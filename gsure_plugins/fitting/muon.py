@@ -13,6 +13,7 @@ class Muon(torch.optim.Optimizer):
     Args:
         decay: Each step shrinks the filters by this share of the rate.
         dtype: The precision of the Newton-Schulz steps.
+        members: Each filter is so many networks' laid end to end.
     """
 
     def __init__(
@@ -22,6 +23,7 @@ class Muon(torch.optim.Optimizer):
         momentum: float = 0.9,
         decay: float = 0.0,
         dtype: torch.dtype = torch.float32,
+        members: int = 1,
     ) -> None:
         self.dtype = dtype
         by_shape = defaultdict(list)
@@ -31,7 +33,7 @@ class Muon(torch.optim.Optimizer):
             {
                 "params": group,
                 "lr": torch.tensor(lr, device=group[0].device),
-                "velocity": group[0].new_zeros(len(group), shape[0], shape[1:].numel()),
+                "velocity": group[0].new_zeros(len(group) * members, shape[0] // members, shape[1:].numel()),
             }
             for shape, group in by_shape.items()
         ]

@@ -1,44 +1,33 @@
 """The default method."""
 
-import copy
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import torch
 from torch import Tensor, nn
 
 from gsure_plugins.errors import require
-from gsure_plugins.fitting import Method, Observer, Outcome, Progress
-from gsure_plugins.fitting.outcome import one_of
+from gsure_plugins.fitting import Method, Observer, Outcome
+from gsure_plugins.fitting.outcome import ignore, one_of
 from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.self_trained.adaptation import adapt
-from gsure_plugins.models.self_trained.judgement import Verdict, excess_noise, judge, rehearsed
 from gsure_plugins.models.self_trained.network import Network
-from gsure_plugins.models.self_trained.polish import polish
-from gsure_plugins.models.self_trained.refiner import BackboneRefiner, Evidence, Refiner
-from gsure_plugins.models.self_trained.survey import survey
-from gsure_plugins.models.self_trained.training_sample import TrainingSample
+from gsure_plugins.models.self_trained.restoration import Restoration
+from gsure_plugins.models.self_trained.team import teams
 from gsure_plugins.models.self_trained.volume_network import VolumeNetwork
-from gsure_plugins.models.self_trained.volume_refiner import VolumeRefiner
 from gsure_plugins.models.self_trained.weights import starting_network
 from gsure_plugins.networks.backbone import Backbone
 from gsure_plugins.networks.precision import Precision, Tuned
-from gsure_plugins.noise import Level, SensorNoise
+from gsure_plugins.noise import Level
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Plan, Problem
 from gsure_plugins.problem.channels import channel_groups, select_channels
-from gsure_plugins.problem.samples import Reviser, settled
-from gsure_plugins.problem.tiles import solve_in_tiles
-from gsure_plugins.problem.units import CONTRAST, standard
+from gsure_plugins.problem.units import standard
 
-_NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
-_ALWAYS_SAFE_STEPS, _PIXELS_A_STEP = 200, 16
 _UNTRAINED_STEPS, _UNTRAINED_RATE = 400, 0.008
-_LEAST_NOISE_IN_ERROR = 0.12
-_MOST_SOFTENINGS = 4
-_TILE, _OVERLAP = 480, 16
+_LARGEST_TEAM, _TEAM_SAMPLES = 16, 2**25
 
 
 class SelfTrainedGSURE(Method):
@@ -88,6 +77,23 @@ class SelfTrainedGSURE(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         return self.solve(y, physics, observer)[0]
 
+    def at_once(self, y: Tensor) -> int:
+        # One image's step leaves most of a GPU idle. A CPU gains nothing.
+        return min(_TEAM_SAMPLES // y[0].numel() + 1, _LARGEST_TEAM) if y.is_cuda else 1
+
+    def solve_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
+        whole = {
+            index: Restoration(problem, self._network(problem), self.effort, self.precision)
+            for index, problem in enumerate(problems)
+            if problem.y.ndim == 4 and sum(map(len, channel_groups(problem))) == 1
+        }
+        for team in teams(list(whole.values())):
+            adapt(team, ignore)
+        return [
+            whole[index].outcome(ignore) if index in whole else self.solve_problem(problem, ignore)
+            for index, problem in enumerate(problems)
+        ]
+
     def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
         network, families = self._network(problem), channel_groups(problem)
         groups = [(group, place == 0) for family in families for place, group in enumerate(family)]
@@ -114,84 +120,6 @@ class SelfTrainedGSURE(Method):
         return network.to(problem.y.device)
 
     def _restore(self, problem: Problem, network: nn.Module, steps: int, observer: Observer) -> Outcome:
-        spread = float(problem.y.std())
-        floor = _NOISE_FLOOR * (spread if spread > 1e-6 else CONTRAST)  # a blank page varies by rounding alone
-        problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
-        sample, softening = TrainingSample(problem), 1.0
-        for attempt in range(_MOST_SOFTENINGS + 1):
-            model = self._model(network, sample, problem.noise.rescaled(0.0, 1 / softening), problem)
-            x = rehearsed(model, sample)
-            if attempt == _MOST_SOFTENINGS or (excess := excess_noise(x, sample, model.noise)) == 1:
-                break
-            softening *= excess
-        if softening > 1:
-            problem = problem.with_noise(model.noise)
-            sample = TrainingSample(problem)
-        steps = min(steps, max(math.prod(problem.physics.img_size[1:]) // _PIXELS_A_STEP, _ALWAYS_SAFE_STEPS))
-        verdict, outcome = self._adapted(model, sample, x, steps, observer)
-
-        def restore_tile(tile: Problem, index: int, count: int) -> Tensor:
-            observer(Progress(steps + index + 1, steps + count + 1))
-            return self._finished(model, settled(tile), tile, verdict.share)
-
-        if sample.is_whole:
-            outcome.image = self._finished(model, sample.y, problem, verdict.share, verdict.x)
-        elif problem.y.ndim == 5:  # it is one block already
-            outcome.image = self._finished(model, problem.y, problem, verdict.share)
-        else:
-            outcome.image = solve_in_tiles(problem, restore_tile, _TILE, _OVERLAP)
-        if softening > 1:
-            outcome.risk = math.nan
-            outcome.warnings.append(
-                f"where the kernel erases all detail, the image holds {softening:.1f} times the noise, so the result "
-                "was softened: the kernel or the noise level looks wrong"
-            )
-        return replace(outcome, network=network if self.backbone is None else None)
-
-    def _model(self, network: nn.Module, sample: TrainingSample, noise: SensorNoise, problem: Problem) -> Refiner:
-        is_volume = len(problem.physics.img_size) == 4
-        # A microscope's haze reaches far beyond a patch.
-        physics = sample.physics if is_volume else sample.patches
-        surveyed = survey(physics, noise.averaged(problem.y), problem.y)
-        if not problem.physics.is_local:  # the start has never met a mask whose noise is as nothing beside its gaps
-            noise = noise.rescaled(0.0, 1.0, _LEAST_NOISE_IN_ERROR * float(surveyed.error.min()))
-            surveyed = survey(physics, noise.averaged(problem.y), problem.y)
-        kind = BackboneRefiner if self.backbone is not None else VolumeRefiner if is_volume else Refiner
-        return kind(network, noise, surveyed, sample.patches.flips(), problem.floor, self.precision)
-
-    def _adapted(
-        self, model: Refiner, sample: TrainingSample, x: Tensor, steps: int, observer: Observer
-    ) -> tuple[Verdict, Outcome]:
-        """Adapt the model from its answer ``x``, and go back to the start's weights if their risk is lower."""
-        start = verdict = judge(model, sample, x)
-        history, runner = [(0, start.risk)], "eager"
-        if steps:
-            observer(Progress(0, steps, x if sample.is_whole else None, start.risk))
-            weights, trust = copy.deepcopy(model.network.state_dict()), model.trust
-            evidence = Evidence.of(sample.y, sample.revise)
-            sample.move_towards(model.nearer_the_data(x, sample.y, sample.physics, start.share, evidence), share=1.0)
-            for refresh, fit in enumerate(adapt(model, sample, replace(self.effort, steps=steps)), 1):
-                if fit.steps_done < steps:
-                    sample.move_towards(x := sample.restored_by(model, refresh))
-                    observer(Progress(fit.steps_done, steps, x if sample.is_whole else None))
-            verdict, runner = judge(model, sample, rehearsed(model, sample)), fit.runner.name
-            history.append((steps, verdict.risk))
-            observer(Progress(steps, steps, verdict.x if sample.is_whole else None, verdict.risk))
-            if not verdict.risk <= start.risk:
-                model.network.load_state_dict(weights)
-                verdict, model.trust = start, trust
-        return verdict, Outcome(verdict.x, verdict.risk, history, runner)
-
-    @torch.no_grad()
-    def _finished(
-        self, model: Refiner, y: Tensor, problem: Problem, share: float, first: Tensor | None = None
-    ) -> Tensor:
-        """Average over the flips, and polish. ``first`` is the result under the first flip, if it is known."""
-        reviser, count = Reviser(problem), min(self.effort.symmetries, len(model.flips))
-        members, evidence = range(first is not None, count), Evidence.of(y, reviser)
-        x = model.average(y, problem.physics, members, evidence) if members or first is None else first
-        x = model.nearer_the_data(x if first is None else x.lerp(first, 1 / count), y, problem.physics, share, evidence)
-        # On a large image the polish would double the time of a restoration that adapts nothing.
-        if self.effort.polish and x.ndim == 4 and (first is not None or self.effort.steps):
-            x = polish(x, y, problem.physics, model.survey.noise, self.effort.polish, reviser, problem.floor)
-        return x
+        restoration = Restoration(problem, network, replace(self.effort, steps=steps), self.precision)
+        adapt([restoration], observer)
+        return restoration.outcome(observer)

@@ -13,7 +13,7 @@ _GROUP, _REACH = 28, 14  # patches in a group, and how many pixels away they may
 _STRENGTH, _STRENGTH_EXPONENT = 0.11, 0.2  # the filter's noise level is a σ^b
 _PRIOR_WEIGHT, _RIDGE, _RELAXATION, _BLEND = 0.9, 0.85, 1.4, 0.68
 _NOISE_FLATNESS = 0.6
-_CHUNK = 2**18  # patch entries at a time, to stay in cache
+_CHUNK, _GPU_CHUNK = 2**18, 2**25  # patch entries at a time, to stay in cache or to launch few kernels
 
 
 @torch.no_grad()
@@ -70,7 +70,7 @@ class GroupFilter:
         corners = rows % self.height * (self.width + _PATCH) + columns % self.width
         taps = torch.arange(_PATCH, device=pilot.device)
         self.offsets = (taps[:, None] * (self.width + _PATCH) + taps).flatten()
-        self.chunks = corners.split(_CHUNK // (channels * size * _PATCH**2) + 1)
+        self.chunks = corners.split((_GPU_CHUNK if pilot.is_cuda else _CHUNK) // (channels * size * _PATCH**2) + 1)
         colours, variance = self._padded(to_opponent(pilot)), self._padded(variance)[0]
         identity = torch.eye(size, dtype=pilot.dtype, device=pilot.device)
         self.mixers = []
@@ -120,7 +120,9 @@ def _match(image: Tensor, size: int, reach: int) -> tuple[Tensor, Tensor]:
     span, side = 2 * reach + 1, 2 * reach + _PATCH
     padded = _wrapped(image, reach, reach + _PATCH - 1)
     nearest = []
-    for windows in padded.unfold(0, side, _PATCH).unfold(1, side, _PATCH):
+    strips = padded.unfold(0, side, _PATCH).unfold(1, side, _PATCH)
+    for strip in strips.split(_GPU_CHUNK // strips[0].numel() + 1 if image.is_cuda else 1):
+        windows = strip.flatten(0, 1)
         # |a - b|² = |a|² - 2 a·b + a constant, as convolutions of each window alone. Centring keeps it accurate.
         windows = windows - windows[:, reach, None, reach, None]
         cells = windows[:, None, reach:-reach, reach:-reach]
@@ -129,6 +131,6 @@ def _match(image: Tensor, size: int, reach: int) -> tuple[Tensor, Tensor]:
         distance = distance.sub_(F.conv2d(windows, cells, groups=len(cells)), alpha=2)[0].flatten(1).contiguous()
         distance[:, span**2 // 2] = -torch.inf
         nearest.append(distance.topk(size, largest=False).indices)
-    choice = torch.stack(nearest)
+    choice = torch.cat(nearest).unflatten(0, strips.shape[:2])
     rows, columns = (torch.arange(0, n, _PATCH, device=image.device) - reach for n in image.shape)
     return (choice // span + rows[:, None, None]).flatten(0, 1), (choice % span + columns[:, None]).flatten(0, 1)
