@@ -12,11 +12,13 @@ import torch.nn.functional as F
 from deepinv.physics import GaussianNoise, Physics
 from torch import Tensor, nn
 
+from gsure_plugins.errors import require
 from gsure_plugins.networks import PatchCritic
 from gsure_plugins.numerics.tensors import agree, each, flatten, private_copy, seeded
 from gsure_plugins.physics import ThresholdedBlur, ThresholdedDownsampling, thresholded
+from gsure_plugins.physics.complex import first_response
 
-_CPU = torch.device("cpu")
+_CPU, _PLANES = torch.device("cpu"), 8
 _ASYMMETRIC = torch.tensor([[0.0, 0.1, 0.0], [0.0, 0.5, 0.3], [0.0, 0.1, 0.0]])
 
 
@@ -33,7 +35,7 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
     size = tuple(img_size or getattr(physics, "img_size", None) or thresholded(physics).img_size)
 
     def image(batch: int = 1) -> Tensor:
-        return torch.randn(batch, *size)
+        return torch.randn(batch, *size, dtype=first_response(physics, size)[0].dtype)
 
     def linear() -> bool:
         """A(3x - z) differs from 3A(x) - A(z)"""
@@ -42,7 +44,7 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
 
     def adjoint() -> bool:
         """<Ax, y> differs from <x, A_adjoint(y)>"""
-        return bool(physics.adjointness_test(img_size=size, num_samples=8) < 2e-3)
+        return bool(physics.adjointness_test(img_size=size, num_samples=8, dtype=image().dtype) < 2e-3)
 
     def batches() -> bool:
         """a sample's measurement depends on the rest of its batch"""
@@ -53,7 +55,7 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
         """autograd through A does not give A_adjoint"""
         x = image().requires_grad_()
         y = physics.A(x)
-        (found,) = torch.autograd.grad(flatten(y).square().sum() / 2, x)
+        (found,) = torch.autograd.grad(flatten(y).abs().square().sum() / 2, x)
         return agree(found, physics.A_adjoint(each(Tensor.detach, y)))
 
     def keeps_input() -> bool:
@@ -73,15 +75,16 @@ def check_operator(physics: Physics, img_size: tuple[int, ...] | None = None) ->
     _run(physics, linear, adjoint, batches, gradient, keeps_input, pseudo_inverse)
 
 
-def check_loss(loss: Callable[..., Tensor]) -> None:
+def check_loss(loss: Callable[..., Tensor], axes: int = 2) -> None:
     """Check a loss, called as deepinv's trainers do: ``per_sample``, ``finite``, ``gradient``, ``keeps_input``,
-    ``follows_physics``, ``adapts_once``."""
+    ``follows_physics``, ``adapts_once``. With ``axes=3``, on volumes."""
+    size = (3, *_depth(axes), 24, 24)
 
     def call(own: Any, physics: Physics | None = None) -> tuple[Tensor, nn.Module, Tensor, Tensor]:
         with seeded(0, _CPU):
-            _, y, default = _problem(2, 3, 24, 24, 1)
+            _, y, default = _problem(2, size, 1)
             physics, before = physics or default, y.clone()
-            small = _SmallModel()
+            small = _SmallModel(axes)
             networks, model = nn.ModuleList([small, PatchCritic(clip=None)]), own.adapt_model(small)
             for _ in range(2):  # some losses compare with their previous call
                 x_net = model(y, physics)
@@ -110,7 +113,7 @@ def check_loss(loss: Callable[..., Tensor]) -> None:
 
     def follows_physics() -> bool:
         """it remembers an operator that has since been updated in place"""
-        used, physics = private_copy(loss), _problem(2, 3, 24, 24, 1)[2]
+        used, physics = private_copy(loss), _problem(2, size, 1)[2]
         call(used, physics)
         physics.update(filter=torch.ones(1, 1, 3, 3) / 9, sigma=0.1)
         return torch.allclose(call(used, physics)[0], call(private_copy(loss), copy.deepcopy(physics))[0], 1e-3, 0)
@@ -118,16 +121,16 @@ def check_loss(loss: Callable[..., Tensor]) -> None:
     def adapts_once() -> bool:
         """adapt_model wraps a model that it has adapted already"""
         own: Any = private_copy(loss)
-        adapted = own.adapt_model(_SmallModel())
+        adapted = own.adapt_model(_SmallModel(axes))
         return len(list(own.adapt_model(adapted).modules())) == len(list(adapted.modules()))
 
     _run(loss, per_sample, finite, gradient, keeps_input, follows_physics, adapts_once)
 
 
-def check_method(method: Callable[..., Tensor]) -> None:
+def check_method(method: Callable[..., Tensor], axes: int = 2) -> None:
     """Check a Reconstructor, best given few steps: ``shapes``, ``finite``, ``detached``, ``repeatable``, ``batches``,
-    ``inference_mode``, ``keeps_random_state``, ``keeps_input``."""
-    _, y, physics = _problem(2, 3, 23, 25, 1)
+    ``inference_mode``, ``keeps_random_state``, ``keeps_input``. With ``axes=3``, on volumes."""
+    sharp, y, physics = _problem(2, (3, *_depth(axes), 23, 25), 1)
     first: list[Tensor] = []
 
     def alone() -> Tensor:
@@ -137,8 +140,8 @@ def check_method(method: Callable[..., Tensor]) -> None:
 
     def shapes() -> bool:
         """the result does not have the image's shape"""
-        x, small, reduction = _problem(1, 1, 24, 26, 2)
-        return alone().shape == (1, 3, 23, 25) and method(small, reduction).shape == x.shape
+        x, small, reduction = _problem(1, (1, *_depth(axes), 24, 26), 2)
+        return alone().shape == sharp[1:].shape and method(small, reduction).shape == x.shape
 
     def finite() -> bool:
         """the result holds NaN or infinity"""
@@ -183,21 +186,28 @@ def check_method(method: Callable[..., Tensor]) -> None:
 
 
 class _SmallModel(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, axes: int = 2) -> None:
         super().__init__()
-        self.layer = nn.Conv2d(3, 3, 3, padding=1)
+        self.layer = (nn.Conv2d if axes == 2 else nn.Conv3d)(3, 3, 3, padding=1)
 
     def forward(self, y: Tensor, physics: Physics, **kwargs: Any) -> Tensor:
         return self.layer(physics.A_adjoint(y))
 
 
-def _problem(batch: int, channels: int, height: int, width: int, factor: int) -> tuple[Tensor, Tensor, Physics]:
-    size, noise = (channels, height, width), GaussianNoise(0.05)
-    physics: Physics = ThresholdedBlur(size, _ASYMMETRIC.clone(), noise_model=noise)
+def _depth(axes: int) -> tuple[int, ...]:
+    require(axes in (2, 3), f"axes must be 2 for images or 3 for volumes, not {axes}")
+    return (_PLANES,) * (axes - 2)
+
+
+def _problem(batch: int, size: tuple[int, ...], factor: int) -> tuple[Tensor, Tensor, Physics]:
+    noise, is_volume = GaussianNoise(0.05), len(size) == 4
+    kernel = torch.tensor([0.1, 0.7, 0.2])[:, None, None] * _ASYMMETRIC if is_volume else _ASYMMETRIC
+    physics: Physics = ThresholdedBlur(size, kernel, noise_model=noise)
     if factor > 1:
-        physics = ThresholdedDownsampling(size, "bicubic", factor, noise_model=noise)
-    with seeded(0, _CPU):
-        x = F.interpolate(torch.rand(batch, channels, 4, 4), (height, width), mode="bilinear")
+        physics = ThresholdedDownsampling(size, kernel if is_volume else "bicubic", factor, noise_model=noise)
+    with seeded(0, _CPU, "conformance"):
+        coarse = torch.rand(batch, size[0], *[4] * len(size[1:]))
+        x = F.interpolate(coarse, size[1:], mode="trilinear" if is_volume else "bilinear")
         return x, physics(x), physics
 
 

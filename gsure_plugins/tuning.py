@@ -1,5 +1,6 @@
 """Judge and choose Reconstructors by projected GSURE, without ground truth."""
 
+import copy
 import itertools
 import math
 import warnings
@@ -11,16 +12,16 @@ import torch
 from deepinv.physics import Physics
 from torch import Tensor
 
-from gsure_plugins.diagnosis import NEGATIVE_RISK
 from gsure_plugins.errors import DivergenceError, RestorationWarning, require
-from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss
-from gsure_plugins.noise import Level, noise_std
-from gsure_plugins.numerics.tensors import Measurement, flatten, parts, private_copy, seeded
+from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss, estimate_with_error
+from gsure_plugins.noise import Level, draw_noise, noise_std
+from gsure_plugins.numerics.tensors import Measurement, flatten, mean_square, parts, private_copy, seeded
 from gsure_plugins.physics import thresholded
-from gsure_plugins.physics.convert import image_size, require_linear
-from gsure_plugins.physics.measured_noise import amplified_spread
+from gsure_plugins.physics.convert import image_size, is_thresholded, require_linear
+from gsure_plugins.physics.measured_noise import amplified, noise_spread
 
-_THRESHOLD = 0.02
+_THRESHOLDS = (0.02, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3)
+_USABLE_SPREAD = 0.05  # of the yardstick's error
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,16 @@ class Risk:
     """An estimate of the projected mean squared error, averaged over the batch.
 
     Attributes:
-        standard_error: From the probes, and from the one draw of noise in the measurement.
+        standard_error: From the probes, and from the one draw of noise in the measurement. The true error lies
+            within two of them about 95 times in 100.
         unseen_share: The share of image space that the measurement does not determine. Errors there are not counted.
+        threshold: The pseudo-inverse's, which decides what is seen. Only risks of one threshold can be compared.
     """
 
     value: float
     standard_error: float
     unseen_share: float
+    threshold: float = math.nan
 
     def __float__(self) -> float:
         return self.value
@@ -71,7 +75,8 @@ def risk(
 
     Args:
         sigma: ``None`` reads the physics' noise model.
-        threshold: ``None`` keeps a thresholded operator's own, or else means 0.02.
+        threshold: ``None`` keeps a thresholded operator's own. Otherwise it is the lowest, from 0.02 up, at which
+            the noise leaves the estimate usable. That depends on the measurement, and not on the model.
     """
     return _checked(_Judge(y, physics, sigma, threshold, probes, seed)(model)[1])
 
@@ -105,7 +110,7 @@ def tune(
         try:
             image, estimate = judge(model)
         except DivergenceError:
-            estimate = Risk(math.nan, math.nan, judge.unseen_share)
+            estimate = judge.risk(math.nan, math.nan)
         trials.append((settings, estimate))
         if math.isfinite(estimate.value) and (best is None or estimate.value < best.risk.value):
             best = Tuning(settings, model, image, estimate, trials)
@@ -118,37 +123,73 @@ def tune(
 class _Judge:
     """Everything about one measurement that does not depend on the model."""
 
-    @torch.no_grad()
     def __init__(
         self, y: Measurement, physics: Physics, sigma: Level | None, threshold: float | None, probes: int, seed: int
     ) -> None:
         require_linear(physics)
         require(probes >= 1, f"probes must be at least 1, not {probes}")
-        self.y, self.physics, self.probes, self.seed, self.device = y, physics, probes, seed, parts(y)[0].device
+        self.y, self.physics, self.sigma, self.probes, self.seed = y, physics, sigma, probes, seed
         # The model is not trained on this estimate, and a wide step also sees the jumps of one that thresholds.
-        self.loss, std = ProjectedGSURELoss(sigma, step=WIDE_STEP), noise_std(y, physics, sigma)
+        self.loss, self.device = ProjectedGSURELoss(sigma, step=WIDE_STEP), parts(y)[0].device
+        std = noise_std(y, physics, sigma)
         require(flatten(std).any(), "the risk needs a noise level: give sigma, or give the physics a noise model")
-        if threshold is None:
-            threshold = getattr(physics, "threshold", _THRESHOLD)
-        self.operator = thresholded(physics, threshold, image_size(y, physics))
-        self.unseen_share = max(1 - float(self.operator.visible_share(physics.A_adjoint(y)).mean()), 0.0)
-        self.noise_variance = amplified_spread(y, physics, self.operator, sigma, seed + 2) ** 2
+        # The standard error needs the pseudo-inverse's gradient, whatever mode the caller is in.
+        with torch.inference_mode(False), torch.no_grad():
+            own = copy.deepcopy(physics)
+            self.operator = thresholded(own, threshold, image_size(y, own))
+            if threshold is None and not is_thresholded(physics):
+                self.operator.threshold = self._lowest_usable_threshold()
+            self.unseen_share = max(1 - float(self.operator.visible_share(own.A_adjoint(y)).mean()), 0.0)
 
     @torch.no_grad()
     def __call__(self, model: Callable[..., Tensor]) -> tuple[Tensor, Risk]:
         def restore(y: Measurement, _: Physics) -> Tensor:
-            with seeded(self.seed, self.device):
+            with seeded(self.seed, self.device, "model"):
                 return private_copy(model)(y, self.physics).detach()
 
         image = restore(self.y, self.physics)
         # Another stream than the model's own, which must be independent of the probes.
         with seeded(self.seed, self.device, "probes"):
-            values = torch.stack([self.loss(self.y, image, self.operator, restore).mean() for _ in range(self.probes)])
-        probe_variance = float(values.var()) / self.probes if self.probes > 1 else self.noise_variance
-        return image, Risk(float(values.mean()), math.sqrt(probe_variance + self.noise_variance), self.unseen_share)
+            terms = (self.loss.terms(self.y, image, self.operator, restore) for _ in range(self.probes))
+            return image, self.risk(*estimate_with_error(terms, self._spread))
+
+    def risk(self, value: float, standard_error: float) -> Risk:
+        return Risk(value, standard_error, self.unseen_share, self.operator.threshold)
+
+    def _spread(self, image: Tensor) -> float:
+        return noise_spread(image, self.y, self.physics, self.operator, self.sigma)
+
+    def _lowest_usable_threshold(self) -> float:
+        """A lower threshold sees more of the image, until the amplified noise drowns the errors that it should tell.
+
+        The yardstick is the error of the best truncated inverse, and not the model's, so that all models meet one
+        threshold.
+        """
+        spreads, energies, noises = [], [], []
+        with seeded(self.seed, self.device, "threshold"):
+            noise = draw_noise(self.y, self.physics, self.sigma)
+            for threshold in _THRESHOLDS:
+                self.operator.threshold = threshold
+                seen, probe = self.operator.invert_each([self.y, noise], threshold)
+                spreads.append(math.sqrt(2 * self._spread(probe)))
+                noises.append(float(amplified(self.y, self.physics, self.operator, threshold, self.sigma).mean()))
+                energies.append(float(mean_square(seen).mean()) - noises[-1])
+        # Truncating higher up trades noise for the signal that lies between. Chance must not count as signal.
+        shares = [
+            spread / min(n + max(energy - e - 2 * spread, 0) for n, e in zip(noises[i:], energies[i:], strict=True))
+            for i, (spread, energy) in enumerate(zip(spreads, energies, strict=True))
+        ]
+        enough = max(_USABLE_SPREAD, 1.2 * min(shares))
+        return next(threshold for threshold, share in zip(_THRESHOLDS, shares, strict=True) if not share > enough)
 
 
 def _checked(estimate: Risk) -> Risk:
     if estimate.value < 0:
-        warnings.warn(NEGATIVE_RISK, RestorationWarning, stacklevel=3)
+        cause = (
+            "the noise level is too high"
+            if estimate.value < -3 * estimate.standard_error
+            else "the error is too small to tell from the noise; a higher threshold gives a more precise figure"
+        )
+        figure = f"{estimate.value:.2g} ± {estimate.standard_error:.2g}"
+        warnings.warn(f"the risk estimate, {figure}, is negative: {cause}", RestorationWarning, stacklevel=3)
     return estimate

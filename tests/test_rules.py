@@ -53,7 +53,7 @@ def test_each_rule_equals_a_dense_svd(name):
 
 def test_the_polynomial_is_linear_and_inverts_what_lies_above_the_threshold():
     physics = P.Tomography(8, 16, normalize=True)
-    operator = ThresholdedPolynomial(physics, GREY, 0.1, 1)
+    operator = ThresholdedPolynomial(physics, GREY, 0.1)
     _, singular, right = np.linalg.svd(matrix(physics.A, GREY, torch.float32), full_matrices=False)
     kept = np.diag(right @ matrix(operator.project, GREY, torch.float32) @ right.T)
     np.testing.assert_allclose(kept[singular > 0.11 * singular[0]], 1, atol=0.011)

@@ -23,6 +23,7 @@ from gsure_plugins.fitting.outcome import ignore
 from gsure_plugins.io import write_atomically
 
 FORMAT = "gsure-plugins benchmark/1"
+_LUMA = (65.481, 128.553, 24.966)
 Row = dict[str, Any]
 
 
@@ -98,8 +99,20 @@ def _score(case: Case, entrant: Entrant, device: torch.device, observer: Observe
         quality = psnr(outcome.image, x)  # waits for the GPU
         seconds = time.perf_counter() - started
         row = {"psnr": quality, "seconds": seconds, "risk": _finite_or_none(outcome.risk), "runner": outcome.runner}
+        row["psnr_y"] = luma_psnr(outcome.image, x, case.scenario.scale)
         rows.append(row | _similarities(outcome.image, x) | {"warnings": outcome.warnings, "curve": curve})
     return max(rows, key=lambda row: row["psnr"]) | {"threads": torch.get_num_threads()}
+
+
+def luma_psnr(image: Tensor, truth: Tensor, scale: int) -> float | None:
+    """As super-resolution papers score: on the Y of MATLAB's YCbCr, without a border of ``scale`` pixels."""
+    border = scale if scale > 1 else 0
+    if truth.shape[1] not in (1, 3) or min(truth.shape[2:]) <= 2 * border:
+        return None
+    error = (image.clamp(0, 1) - truth).double()[..., border : -border or None, border : -border or None]
+    if truth.shape[1] == 3:
+        error = error.movedim(1, -1) @ error.new_tensor(_LUMA) / 255
+    return _finite_or_none(float(-10 * error.square().mean().log10()))
 
 
 def _finite_or_none(value: float) -> float | None:

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -13,13 +14,13 @@ from gsure_plugins.benchmark.runner import Row
 from gsure_plugins.io import write_atomically
 
 _IMAGES = {"set5": 5, "set14": 14}
-_COLUMNS = {"psnr": ".2f", "ssim": ".4f", "fsim": ".4f", "seconds": ".1f"}
+_COLUMNS = {"psnr": ".2f", "psnr_y": ".2f", "ssim": ".4f", "fsim": ".4f", "seconds": ".1f"}
 
 
 def table(rows: Sequence[Row]) -> str:
     """Markdown: the means for each scenario and method, then each method's over all cases, then any errors."""
     scored = [row for row in rows if "error" not in row]
-    lines = [["scenario", "method", "images", "PSNR", "SSIM", "FSIM", "seconds", "published", "paper's best"]]
+    lines = [["scenario", "method", "images", "PSNR", "Y-PSNR", "SSIM", "FSIM", "seconds", "published", "paper's best"]]
     for (dataset, scenario, crop, method), group in _grouped(scored, "set", "scenario", "crop", "method").items():
         comparable = crop is None and len(group) == _IMAGES.get(dataset)
         figures = published_psnr(dataset, scenario, method) if comparable else (None, None)
@@ -80,7 +81,8 @@ def _grouped(rows: Sequence[Row], *names: str) -> dict[tuple, list[Row]]:
 
 
 def _means(group: Sequence[Row]) -> list[str]:
-    columns = ([row[name] for row in group] for name in _COLUMNS)
+    # Earlier releases stored no Y-PSNR.
+    columns: Iterator[list[Any]] = ([row.get(name) for row in group] for name in _COLUMNS)
     means = [
         "" if None in values else format(fmean(values), spec)
         for values, spec in zip(columns, _COLUMNS.values(), strict=True)

@@ -1,9 +1,13 @@
 """Two ways to call the same step: directly, or by replaying a CUDA graph of it."""
 
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import torch
+
+from gsure_plugins.numerics.tensors import may_wait
 
 _WARM_UP_STEPS = 3
 
@@ -38,7 +42,8 @@ class GraphRunner(EagerRunner):
     def _warm_up(self) -> None:
         self.stream.wait_stream(torch.cuda.current_stream())
         previous_mode = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self.stream):
+        waiting = _waiting(self.calls < _WARM_UP_STEPS)
+        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self.stream), waiting:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
@@ -54,10 +59,43 @@ class GraphRunner(EagerRunner):
         if self.obstacle is None:
             graph = torch.cuda.CUDAGraph()
             try:
-                with torch.cuda.graph(graph, stream=self.stream):
-                    self.step()
+                self._record(graph, self.step)
             except RuntimeError as error:
-                self.obstacle = str(error).splitlines()[0]
+                self.obstacle = str(error).partition("\n")[0]
+                self._recover()
             else:
                 self.step = graph.replay
         self.name = "cuda-graph" if self.obstacle is None else f"eager: {self.obstacle}"
+
+    def _record(self, graph: torch.cuda.CUDAGraph, step: Callable[[], object]) -> None:
+        # Some releases of torch leave a failed capture's stream current, so the outer block restores the caller's.
+        with torch.cuda.stream(self.stream), _no_collection(), _waiting(False):  # noqa: SIM117
+            with torch.cuda.graph(graph, stream=self.stream):
+                step()
+
+    def _recover(self) -> None:
+        """They also leave the random generator in capture mode, until another capture ends well."""
+        self.stream = torch.cuda.Stream(self.device)
+        with suppress(RuntimeError):
+            self._record(torch.cuda.CUDAGraph(), lambda: torch.zeros(1, device=self.device))
+
+
+@contextmanager
+def _waiting(is_allowed: bool) -> Iterator[None]:
+    token = may_wait.set(is_allowed)
+    try:
+        yield
+    finally:
+        may_wait.reset(token)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph during a capture is a CUDA error, and anyone's reference cycle may hold one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

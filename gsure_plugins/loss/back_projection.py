@@ -7,7 +7,7 @@ from deepinv.physics import Physics
 from torch import Tensor
 
 from gsure_plugins.loss.base import PseudoInverse
-from gsure_plugins.numerics.tensors import Measurement, sample_mean
+from gsure_plugins.numerics.tensors import Measurement, mean_square
 
 
 class BackProjectionLoss(Loss):
@@ -19,4 +19,4 @@ class BackProjectionLoss(Loss):
 
     def forward(self, y: Measurement, x_net: Tensor, physics: Physics, **kwargs: Any) -> Tensor:
         operator, threshold = self.pseudo_inverse(physics, x_net)
-        return sample_mean(operator.invert(operator.A(x_net) - y, threshold).square())
+        return mean_square(operator.invert(operator.A(x_net) - y, threshold))

@@ -25,8 +25,15 @@ class _CriticLoss(Loss):
         clean = physics.A(x_net)
         noise = (add_noise(clean, physics) - clean).detach()
         # In separate batches, batch norm would hide that a residual is weaker than the noise.
-        real, fake = sample_mean(critic(torch.cat([noise, y - clean]))).chunk(2)
+        both = torch.cat([noise, y - clean])
+        planes = both.movedim(2, 1).flatten(0, 1) if both.ndim == 5 and _is_planar(critic) else both
+        real, fake = sample_mean(critic(planes).reshape(len(both), -1)).chunk(2)
         return self.weight * (real - fake)
+
+
+def _is_planar(critic: nn.Module) -> bool:
+    """A critic of images scores a volume plane by plane."""
+    return any(isinstance(module, nn.Conv2d) for module in critic.modules())
 
 
 class NoiseGeneratorLoss(_CriticLoss):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gsure_plugins.loss.base import PseudoInverse, Query, QueryLoss
 from gsure_plugins.noise import Level, checked_sigma, draw_noise, noise_std
-from gsure_plugins.numerics.tensors import Measurement, flatten, sample_mean
+from gsure_plugins.numerics.tensors import Measurement, flatten, mean_square
 
 
 class RecorruptedGSURELoss(QueryLoss):
@@ -33,6 +33,6 @@ class RecorruptedGSURELoss(QueryLoss):
         def score(restored: Tensor) -> Tensor:
             operator, _ = self.pseudo_inverse(physics, restored)
             residual = operator.A(restored) - y + noise / self.alpha
-            return sample_mean(operator.invert(residual, 0.0, damping).square())
+            return mean_square(operator.invert(residual, 0.0, damping))
 
         return Query(y + noise * self.alpha, score)

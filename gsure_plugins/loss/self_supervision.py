@@ -8,7 +8,7 @@ from deepinv.physics import Physics
 from torch import Tensor
 
 from gsure_plugins.loss.base import LastMeasurement
-from gsure_plugins.numerics.tensors import Measurement, flatten, sample_mean
+from gsure_plugins.numerics.tensors import Measurement, flatten, mean_square
 
 
 class SelfSupervisionLoss(Loss):
@@ -29,4 +29,4 @@ class SelfSupervisionLoss(Loss):
                 self.previous = x_net.detach().clone()
         change, same = x_net - self.previous, self.last.repeats(y)
         self.previous.copy_(x_net.detach())
-        return same * (sample_mean(change.square()) + flatten(physics.A(change)).square().mean(1))
+        return same * (mean_square(change) + mean_square(flatten(physics.A(change))))

@@ -13,8 +13,10 @@ from gsure_plugins.loss import NoiseCriticLoss, NoiseGeneratorLoss, SelfSupervis
 from gsure_plugins.models.generator import Generator
 from gsure_plugins.networks import PatchCritic
 from gsure_plugins.networks.precision import Precision, Tuned
-from gsure_plugins.noise import Level
+from gsure_plugins.noise import Level, typical_std
 from gsure_plugins.physics import ThresholdedPhysics
+
+_PUBLISHED_WEIGHT, _LOWEST_PUBLISHED_SIGMA = 1.2, 15 / 255
 
 
 class NoiseGANDIP(NetworkMethod):
@@ -22,7 +24,8 @@ class NoiseGANDIP(NetworkMethod):
 
     Args:
         reconstruction: The weight of least squares.
-        adversarial: The weight of the critic's term; 0 leaves the critic out.
+        adversarial: The weight of the critic's term; 0 leaves the critic out. ``None`` means the published 1.2 from
+            σ = 15/255 up, and less below that, in proportion to σ².
         self_supervision: The weight of `SelfSupervisionLoss`; 0 leaves it out.
         drift: Let the code's jitter accumulate, as the authors' code does.
         clip: The bound on the critic's weights; ``None`` for none.
@@ -33,7 +36,7 @@ class NoiseGANDIP(NetworkMethod):
         self,
         steps: int = 2000,
         reconstruction: float = 1.0,
-        adversarial: float = 1.2,
+        adversarial: float | None = None,
         self_supervision: float = 1.0,
         drift: bool = True,
         clip: float | None = 0.01,
@@ -44,9 +47,12 @@ class NoiseGANDIP(NetworkMethod):
         seed: int = 0,
     ) -> None:
         super().__init__(steps, sigma, None, seed)
-        require(min(reconstruction, adversarial, self_supervision) >= 0, "the losses' weights must not be negative")
         require(
-            reconstruction or adversarial, "reconstruction and adversarial are both 0, so nothing would fit the data"
+            min(reconstruction, adversarial or 0, self_supervision) >= 0, "the losses' weights must not be negative"
+        )
+        require(
+            reconstruction or adversarial != 0,
+            "reconstruction and adversarial are both 0, so nothing would fit the data",
         )
         self.reconstruction, self.adversarial, self.self_supervision = reconstruction, adversarial, self_supervision
         self.drift, self.clip, self.learning_rate = drift, clip, learning_rate
@@ -62,11 +68,18 @@ class NoiseGANDIP(NetworkMethod):
         updates = []
         if self.self_supervision:
             losses.append((self.self_supervision, SelfSupervisionLoss()))
-        if self.adversarial:
+        if adversarial := self._adversarial(y, physics):
             require(y.ndim == 4, "the noise critic needs a measurement that is an image")
             critic = Tuned(PatchCritic(y.shape[1], clip=self.clip), self.precision, y.device)
-            losses.append((self.adversarial, NoiseGeneratorLoss(D=critic)))
+            losses.append((adversarial, NoiseGeneratorLoss(D=critic)))
             critic_losses: list[tuple[float, Callable[..., Tensor]]] = [(1.0, NoiseCriticLoss(D=critic))]
             updates.append(Update(torch.no_grad()(inputs), critic_losses, [adam(critic.parameters(), 1e-4)]))
         updates.append(Update(inputs, losses, [adam(model.parameters(), self.learning_rate)]))
         return Fit(model, updates, LastIterate(physics.A_adjoint(y)))
+
+    def _adversarial(self, y: Tensor, physics: ThresholdedPhysics) -> float:
+        if self.adversarial is not None:
+            return self.adversarial
+        # Least squares shrinks as σ². The critic's term does not, because its batch norm removes the noise's scale.
+        share = (typical_std(y, physics) / _LOWEST_PUBLISHED_SIGMA) ** 2
+        return _PUBLISHED_WEIGHT * (share if 0 < share < 0.999 else 1.0)

@@ -1,9 +1,20 @@
 """Any deepinv physics' noise: its level, fresh draws of it, and its description as a `SensorNoise`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from deepinv.physics import GaussianNoise, NoiseModel, Physics, PoissonGaussianNoise, PoissonNoise, ZeroNoise
+from deepinv.physics import (
+    GaussianNoise,
+    LaplaceNoise,
+    NoiseModel,
+    Physics,
+    PoissonGaussianNoise,
+    PoissonNoise,
+    UniformNoise,
+    ZeroNoise,
+)
 from deepinv.utils import TensorList
 from torch import Tensor
 
@@ -13,7 +24,7 @@ from gsure_plugins.numerics.grids import from_spectrum, spatial_axes, to_spectru
 from gsure_plugins.numerics.tensors import Measurement, each, parts, per_sample, seeded
 from gsure_plugins.numerics.windows import cut
 
-_INDEPENDENT = (ZeroNoise, GaussianNoise, PoissonNoise, PoissonGaussianNoise)
+_INDEPENDENT = (ZeroNoise, GaussianNoise, PoissonNoise, PoissonGaussianNoise, LaplaceNoise, UniformNoise)
 _MEASURED_SAMPLES, _GRAIN = 2**18, 21
 _CHANCE = 6  # standard errors; among a thousand correlations, chance reaches this once in half a million models
 
@@ -24,14 +35,14 @@ def sensor_noise(noise_model: NoiseModel, like: Tensor) -> SensorNoise:
         return noise_model
     if isinstance(noise_model, ZeroNoise):
         return SensorNoise()
-    if isinstance(noise_model, GaussianNoise):
-        return SensorNoise(noise_model.sigma.flatten())
+    if (level := _white_level(noise_model)) is not None:
+        return SensorNoise(level.flatten())
     if isinstance(noise_model, PoissonGaussianNoise):
         return SensorNoise(noise_model.sigma.flatten(), noise_model.gain.flatten())
     if isinstance(noise_model, PoissonNoise):
         require(noise_model.normalize, "PoissonNoise(normalize=False) rescales the signal; multiply y by the gain")
         return SensorNoise(0.0, noise_model.gain.flatten())
-    with seeded(0, like.device):
+    with seeded(0, like.device, "noise model"):
         count = min(math.ceil(_MEASURED_SAMPLES / like[0].numel()), 64)
         return _measured(torch.stack([_sampled(noise_model, like) for _ in range(count)], 1))
 
@@ -42,8 +53,8 @@ def noise_std(y: Measurement, physics: Physics, sigma: Level | None = None) -> M
         return each(lambda part: per_sample(sigma, part).expand_as(part), y)
     if isinstance(y, TensorList):
         return TensorList([noise_std(*pair) for pair in _members(y, physics)])
-    if isinstance(physics.noise_model, GaussianNoise):  # the common case, with no wait for the device
-        return noise_std(y, physics, physics.noise_model.sigma)
+    if (level := _white_level(physics.noise_model)) is not None:  # the common case, with no wait for the device
+        return noise_std(y, physics, level)
     return sensor_noise(physics.noise_model, y).std(y)
 
 
@@ -61,9 +72,8 @@ def is_independent(y: Measurement, physics: Physics, sigma: Level | None = None)
 def draw_noise(y: Measurement, physics: Physics, sigma: Level | None = None) -> Measurement:
     """Fresh zero-mean noise with the covariance of that on ``y``."""
     if is_independent(y, physics, sigma):
-        return each(
-            lambda std: std * torch.randn(std.shape, dtype=std.dtype, device=std.device), noise_std(y, physics, sigma)
-        )
+        stds = noise_std(y, physics, sigma)
+        return each(lambda std, part: std * torch.randn(part.shape, dtype=part.dtype, device=part.device), stds, y)
     if isinstance(y, TensorList):
         return TensorList([draw_noise(*pair) for pair in _members(y, physics)])
     model = physics.noise_model
@@ -73,8 +83,18 @@ def draw_noise(y: Measurement, physics: Physics, sigma: Level | None = None) -> 
 def add_noise(clean: Measurement, physics: Physics, sigma: Level | None = None) -> Measurement:
     """A fresh noisy version of ``clean``. Estimates can be negative, so Poisson noise is drawn as a Gaussian."""
     if sigma is None and not isinstance(physics.noise_model, PoissonNoise | PoissonGaussianNoise):
-        return physics.noise(each(torch.clone, clean))
+        with _on_our_stream(*(member.noise_model for _, member in _members(clean, physics))):
+            return physics.noise(each(torch.clone, clean))
     return clean + draw_noise(clean, physics, sigma)
+
+
+def _white_level(noise_model: NoiseModel) -> Tensor | None:
+    """The standard deviation of one of deepinv's white additive models."""
+    if isinstance(noise_model, GaussianNoise):
+        return noise_model.sigma
+    if isinstance(noise_model, LaplaceNoise):
+        return noise_model.b * math.sqrt(2)
+    return noise_model.a / math.sqrt(3) if isinstance(noise_model, UniformNoise) else None
 
 
 def _members(y: Measurement, physics: Physics) -> list[tuple[Tensor, Physics]]:
@@ -86,7 +106,23 @@ def _members(y: Measurement, physics: Physics) -> list[tuple[Tensor, Physics]]:
 def _sampled(noise_model: NoiseModel, signal: Tensor) -> Tensor:
     """The difference of two draws has no bias, whatever the model."""
     signal = signal.detach()
-    return (noise_model(signal.clone()) - noise_model(signal.clone())) / math.sqrt(2)
+    with _on_our_stream(noise_model):
+        difference = (noise_model(signal.clone()) - noise_model(signal.clone())) / math.sqrt(2)
+    # deepinv's Laplace noise is infinite once in 2²⁴ draws.
+    return difference.where(difference.isfinite(), 0.0)
+
+
+@contextmanager
+def _on_our_stream(*noise_models: NoiseModel) -> Iterator[None]:
+    """Set aside the models' own generators. One may have drawn the measurement's noise, and been reset since."""
+    generators = {model: model.rng for model in noise_models if getattr(model, "rng", None) is not None}
+    try:
+        for model in generators:
+            model.rng = None
+        yield
+    finally:
+        for model, generator in generators.items():
+            model.rng = generator
 
 
 def _measured(draws: Tensor) -> SensorNoise:

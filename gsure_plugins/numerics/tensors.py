@@ -5,6 +5,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor
 
 Measurement = Any  # a Tensor or a TensorList
 _T = TypeVar("_T")
+_FEW_VALUES = 64
+may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
+"""Whether a tensor's value may be read. It may not in a step that is about to become a CUDA graph."""
 
 
 def parts(y: Measurement) -> list[Tensor]:
@@ -34,10 +38,23 @@ def sample_mean(x: Tensor) -> Tensor:
     return x.flatten(1).mean(1)
 
 
+def inner(a: Tensor, b: Tensor) -> Tensor:
+    """The real inner product, entry by entry."""
+    return (a.conj() * b).real if a.is_complex() else a * b
+
+
+def mean_square(x: Tensor) -> Tensor:
+    return sample_mean(inner(x, x))
+
+
 def per_sample(value: float | Sequence[float] | Tensor, like: Tensor) -> Tensor:
     """Shape one value, or one for each sample, to broadcast against ``like``."""
-    tensor = torch.as_tensor(value, dtype=like.real.dtype, device=like.device)
-    return tensor[(...,) + (None,) * (like.ndim - tensor.ndim)]
+    tensor = torch.as_tensor(value, dtype=like.real.dtype)
+    if tensor.is_cpu and like.is_cuda and 0 < tensor.numel() <= _FEW_VALUES and not tensor.requires_grad:
+        # A copy from the host waits for the device, and a CUDA graph cannot hold it.
+        numbers = [like.new_full((), number, dtype=tensor.dtype) for number in tensor.flatten().tolist()]
+        tensor = (numbers[0] if len(numbers) == 1 else torch.stack(numbers)).view(tensor.shape)
+    return tensor.to(like.device)[(...,) + (None,) * (like.ndim - tensor.ndim)]
 
 
 def fixed_probe(shape: Sequence[int], like: Tensor) -> Tensor:
@@ -69,13 +86,14 @@ def same_draws_again(device: torch.device) -> AbstractContextManager:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device, purpose: str = "") -> Iterator[None]:
+def seeded(seed: int, device: torch.device, purpose: str | None = "") -> Iterator[None]:
     """Seed torch inside the block, and restore the caller's random state after it.
 
     The stream is not that of ``torch.manual_seed(seed)``, which may have drawn the measurement's own noise. Each
-    ``purpose`` has streams of its own, for draws that must be independent whatever their seeds.
+    ``purpose`` has streams of its own, for draws that must be independent whatever their seeds. ``None`` is for what
+    is drawn on the user's behalf, such as a simulated measurement: it is the user's own stream.
     """
-    seed = _private_seed(seed, purpose)
+    seed = seed if purpose is None else _private_seed(seed, purpose)
     with same_draws_again(device):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":

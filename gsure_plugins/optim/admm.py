@@ -81,10 +81,14 @@ class PnPADMM(Method):
             max_iter=self.iterations,
         )
         start = physics.A_dagger(y)
-        outcome = Outcome(admm(y, physics, init=(start, torch.zeros_like(start))))
-        for fit, _ in getattr(fidelity, "fits", []):
-            outcome.runner = fit.runner.name
-            outcome.warnings += ["the fit diverged; ADMM went on with its best finite iterate"] * fit.diverged
+        try:
+            outcome = Outcome(admm(y, physics, init=(start, torch.zeros_like(start))))
+            for fit, _ in getattr(fidelity, "fits", []):
+                outcome.runner = fit.runner.name
+                outcome.warnings += ["the fit diverged; ADMM went on with its best finite iterate"] * fit.diverged
+        finally:
+            # deepinv's ADMM is a reference cycle, which would keep the networks and their CUDA graphs alive.
+            getattr(fidelity, "fits", []).clear()
         return outcome
 
     def _weights(self, sigma: float) -> tuple[float, np.ndarray]:

@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from deepinv.physics import LinearPhysics, NoiseModel, ZeroNoise
+from deepinv.physics import LinearPhysics, NoiseModel, PoissonGaussianNoise, PoissonNoise, ZeroNoise
 from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.tensors import Measurement, each, fixed_probe, per_sample, sample_mean
+from gsure_plugins.physics.parameters import shapes_operator
 from gsure_plugins.physics.wiener import IterativeWiener
 
 DEFAULT_THRESHOLD = 0.05
+_ROUNDING = 1e-5  # of the largest sample
 Bank = Callable[[Tensor], Tensor]
 
 
@@ -48,10 +50,17 @@ class ThresholdedPhysics(LinearPhysics):
         """
         raise NotImplementedError
 
+    def invert_each(self, ys: Sequence[Measurement], threshold: float) -> Sequence[Tensor]:
+        """`invert` several batches, which an iterative rule does in one pass."""
+        return [self.invert(y, threshold) for y in ys]
+
     def A_dagger(self, y: Measurement, **kwargs: Any) -> Tensor:
         """Apply the thresholded pseudo-inverse. Settings of deepinv's iterative solvers are ignored."""
         self.update_parameters(**kwargs)
         return self.invert(y, self.threshold)
+
+    def noise(self, x: Measurement, **kwargs: Any) -> Measurement:
+        return self.noise_model(self._countable(x), **kwargs)
 
     def project(self, x: Tensor) -> Tensor:
         r"""Keep the part of ``x`` that the measurement determines: $P x = A^\dagger A x$."""
@@ -109,14 +118,23 @@ class ThresholdedPhysics(LinearPhysics):
         other.noise_model = noise_model
         return other
 
+    def _countable(self, x: Measurement) -> Measurement:
+        """A transform's rounding leaves black just below zero, which deepinv's Poisson models refuse."""
+        if not isinstance(self.noise_model, PoissonNoise | PoissonGaussianNoise):
+            return x
+        return x.where(x < -_ROUNDING * x.abs().max(), x.clamp_min(0))
+
 
 class WrappedPhysics(ThresholdedPhysics):
     """A thresholded operator that measures with its own copy of another operator."""
 
     def __init__(self, physics: LinearPhysics, img_size: tuple[int, ...] | None, threshold: float | None) -> None:
         wrapped = copy.deepcopy(physics)
-        super().__init__(img_size, threshold, wrapped.noise_model)
+        super().__init__(img_size, threshold, wrapped.noise_model, tensor_like(wrapped).device)
         self.wrapped = wrapped
+        if wrapped.img_size is None:
+            wrapped.img_size = img_size  # deepinv needs it to derive an adjoint
+        self.register_load_state_dict_post_hook(_factorise_again)
 
     def A(self, x: Tensor, **kwargs: Any) -> Measurement:
         self.update_parameters(**kwargs)
@@ -129,15 +147,19 @@ class WrappedPhysics(ThresholdedPhysics):
     def noise(self, x: Measurement, **kwargs: Any) -> Measurement:
         # The wrapped operator knows where noise falls, for example only inside a mask.
         self.wrapped.noise_model = self.noise_model
-        return self.wrapped.noise(x, **kwargs)
+        return self.wrapped.noise(self._countable(x), **kwargs)
 
     def update_parameters(self, **kwargs: Any) -> None:
-        if changes := {key: value for key, value in kwargs.items() if isinstance(value, Tensor)}:
+        if changes := {k: v for k, v in kwargs.items() if v is not None and shapes_operator(self.wrapped, k)}:
             self.wrapped.update_parameters(**changes)
             self.factorise()
 
     def factorise(self) -> None:
         """Recompute whatever depends on the wrapped operator's parameters."""
+
+
+def _factorise_again(physics: WrappedPhysics, _: object) -> None:
+    physics.factorise()
 
 
 def checked_threshold(threshold: float) -> float:
@@ -158,6 +180,7 @@ def inverse_power(power: Tensor, threshold: float, damping: float | Tensor) -> T
 def tensor_like(physics: torch.nn.Module) -> Tensor:
     """An empty tensor with the device and precision that ``physics`` works in."""
     members = getattr(physics, "physics_list", [physics])
-    buffers = [buffer for member in members for buffer in member.buffers() if buffer.is_floating_point()]
-    largest = max(buffers, key=Tensor.numel, default=torch.empty(0))
-    return largest.new_empty(0)
+    buffers = [b for member in members for b in member.buffers() if b.is_floating_point() or b.is_complex()]
+    # Real arrays come first, because a change of precision passes over complex ones.
+    largest = max(buffers, key=lambda b: (b.ndim > 0 and not b.is_complex(), b.numel()), default=torch.empty(0))
+    return largest.new_empty(0, dtype=largest.dtype.to_real())

@@ -9,11 +9,14 @@ import torch
 from deepinv.physics import LinearPhysics, Physics
 
 from gsure_plugins.errors import InputError, PluginError, RestorationWarning, require
-from gsure_plugins.numerics.tensors import Measurement, agree, fixed_probe, flatten, parts
-from gsure_plugins.physics.base import ThresholdedPhysics, checked_threshold, tensor_like
+from gsure_plugins.numerics.tensors import Measurement, agree, flatten, parts
+from gsure_plugins.physics.base import ThresholdedPhysics, checked_threshold
+from gsure_plugins.physics.complex import RealPhysics, ThresholdedComplex, first_response, is_complex
 from gsure_plugins.physics.dense import ThresholdedDense, is_small
 from gsure_plugins.physics.polynomial import ThresholdedPolynomial
 from gsure_plugins.plugins import Rule, registry
+
+_ADJOINT_TOLERANCE = 0.05  # an interpolating back-projection is off by about 0.01
 
 
 def thresholded(
@@ -25,7 +28,7 @@ def thresholded(
     ``physics.A``. Failing those, a small operator gets a dense SVD and a large one a polynomial.
 
     Args:
-        physics: Any linear operator. It is copied, so update the result and not the original.
+        physics: Any linear operator, real or complex. It is copied, so update the result and not the original.
         threshold: Relative to the largest singular value. ``None`` keeps the operator's own, or else means 0.05.
         img_size: One image's shape, needed where ``physics`` does not record it.
     """
@@ -38,17 +41,23 @@ def thresholded(
     if threshold is not None:
         checked_threshold(threshold)
     img_size = tuple(img_size or _recorded_size(physics))
-    batch = parameter_batch(physics)
-    probe = fixed_probe((batch, *img_size), tensor_like(physics))
     with torch.no_grad():
-        response = _checked_response(physics, probe)
+        probe, response = first_response(physics, img_size)
+        if is_complex(response):
+            require(torch.is_tensor(response), "a stacked measurement must be real; use two real channels")
+            return ThresholdedComplex(thresholded(RealPhysics(physics, response), threshold))
+        _check_linearity(physics, probe, response)
     for rule in _rules_for(physics):
         candidate = rule(physics, img_size, threshold)
         if candidate is not None and agree(candidate.A(probe), response):
+            if not candidate.is_local:  # the Fourier rule has an adjoint of its own
+                _check_adjoint(candidate, probe, response, physics)
             return candidate
-    if batch == 1 and is_small(flatten(response).shape[1], math.prod(img_size)):
+    if physics.A_adj is not None or type(physics).A_adjoint is not LinearPhysics.A_adjoint:  # or autograd supplies it
+        _check_adjoint(physics, probe, response, physics)
+    if len(probe) == 1 and is_small(flatten(response).shape[1], math.prod(img_size)):
         return ThresholdedDense(physics, img_size, threshold)
-    return ThresholdedPolynomial(physics, img_size, threshold, batch)
+    return ThresholdedPolynomial(physics, img_size, threshold)
 
 
 def is_thresholded(physics: Physics) -> bool:
@@ -73,25 +82,6 @@ def require_linear(physics: Physics) -> None:
     require(isinstance(physics, LinearPhysics), f"{name} is not a LinearPhysics; only linear operators are supported")
 
 
-def batched_buffers(physics: Physics) -> Iterator[tuple[torch.nn.Module, str, torch.Tensor]]:
-    """The filters, masks and other image-like parameters that differ from sample to sample."""
-    for module in physics.modules():
-        members = getattr(module, "physics_list", None)
-        if isinstance(members, list):  # stacked physics does not register its members
-            for member in members:
-                yield from batched_buffers(member)
-        for name, buffer in module.named_buffers(recurse=False):
-            if buffer.ndim >= 4 and len(buffer) > 1 and name in _PER_SAMPLE:
-                yield module, name, buffer
-
-
-_PER_SAMPLE = {"filter", "filters", "multipliers", "mask", "angle", "coil_maps", "Fh", "Fhc", "Fh2"}
-
-
-def parameter_batch(physics: Physics) -> int:
-    return max((len(buffer) for *_, buffer in batched_buffers(physics)), default=1)
-
-
 def _recorded_size(physics: Physics) -> tuple[int, ...]:
     size = getattr(physics, "img_size", None) or getattr(physics, "imsize", None)
     if size is None:
@@ -99,14 +89,24 @@ def _recorded_size(physics: Physics) -> tuple[int, ...]:
     return size
 
 
-def _checked_response(physics: Physics, probe: torch.Tensor) -> Measurement:
-    name = type(physics).__name__
-    response = physics.A(probe)
-    require(not any(part.is_complex() for part in parts(response)), f"{name} is complex; use two real channels")
-    other = probe.roll(1, -1)
+def _check_linearity(physics: Physics, probe: torch.Tensor, response: Measurement) -> None:
+    name, other = type(physics).__name__, probe.roll(1, -1)
     combined = physics.A(0.7 * probe - 2 * other)
     require(agree(combined, response * 0.7 - physics.A(other) * 2), f"{name} is not linear: A(ax + z) ≠ aA(x) + A(z)")
-    return response
+
+
+@torch.no_grad()
+def _check_adjoint(physics: Physics, probe: torch.Tensor, response: Measurement, given: Physics) -> None:
+    name, back = type(getattr(given, "original", given)).__name__, physics.A_adjoint(response)
+    wrong = f"{name}'s A_adjoint is not the adjoint of its A"
+    shapes = [tuple(x.shape[1:]) for x in (back, probe)]
+    require(back.shape == probe.shape, f"{wrong}: it returns the shape {shapes[0]} for images of {shapes[1]}")
+    # With y = Ax both sides are large, so one probe tells a wrong adjoint from a slightly inexact one.
+    here, there = float(flatten(response).double().square().sum()), float((probe * back).double().sum())
+    require(
+        abs(there - here) <= _ADJOINT_TOLERANCE * here,
+        f"{wrong}: <Ax, y> = {here:.3g}, <x, A_adjoint(y)> = {there:.3g}",
+    )
 
 
 def _rules_for(physics: Physics) -> Iterator[Callable[..., ThresholdedPhysics | None]]:

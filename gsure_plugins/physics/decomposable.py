@@ -18,6 +18,22 @@ class ThresholdedDecomposable(WrappedPhysics):
         gain = singular.conj() * inverse_power(singular.abs().square(), threshold, damping)
         return self.wrapped.V(coefficients * gain)
 
+    def U(self, coefficients: Tensor) -> Tensor:
+        return self.wrapped.U(coefficients)
+
+    def U_adjoint(self, y: Tensor) -> Tensor:
+        return self.wrapped.U_adjoint(y)
+
+    def V(self, coefficients: Tensor) -> Tensor:
+        return self.wrapped.V(coefficients)
+
+    def V_adjoint(self, x: Tensor) -> Tensor:
+        return self.wrapped.V_adjoint(x)
+
+    @property
+    def mask(self) -> Tensor:
+        return self.wrapped.mask
+
 
 def decomposable_rule(
     physics: DecomposablePhysics, img_size: tuple[int, ...], threshold: float | None

@@ -3,11 +3,13 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from gsure_plugins.numerics.tensors import Measurement, flatten
 from gsure_plugins.physics.base import WrappedPhysics, inverse_power, tensor_like
+from gsure_plugins.physics.factors import Mask
 
 _MAX_RANK = 1024
 _MAX_COLUMNS = 4096
@@ -32,6 +34,7 @@ class ThresholdedDense(WrappedPhysics):
         factors = torch.linalg.svd(matrix.double(), full_matrices=False)
         for name, factor in zip(("left", "singular", "right"), factors, strict=True):
             self.register_buffer(name, factor.to(like.dtype))
+        self._basis: Tensor | None = None
 
     def invert(self, y: Measurement, threshold: float, damping: float | Tensor = 0.0) -> Tensor:
         return ((flatten(y) @ self.left * self._gain(threshold, damping)) @ self.right).view(-1, *self.img_size)
@@ -41,6 +44,34 @@ class ThresholdedDense(WrappedPhysics):
 
     def visible_share(self, like: Tensor) -> Tensor:
         return (self._gain(self.threshold, 0.0).count_nonzero() / self.right.shape[1]).expand(len(like))
+
+    def U(self, coefficients: Tensor) -> Tensor:
+        shape = self.A(coefficients.new_zeros(1, *self.img_size)).shape[1:]
+        return (coefficients[:, : len(self.singular)] @ self.left.T).view(-1, *shape)
+
+    def U_adjoint(self, y: Measurement) -> Tensor:
+        return self._padded(flatten(y) @ self.left)
+
+    def V(self, coefficients: Tensor) -> Tensor:
+        return (coefficients @ self._whole_basis()).view(-1, *self.img_size)
+
+    def V_adjoint(self, x: Tensor) -> Tensor:
+        return x.flatten(1) @ self._whole_basis().T
+
+    @property
+    def mask(self) -> Mask:
+        """``A(x)`` is ``U(mask.abs() * V_adjoint(x))``."""
+        return Mask(lambda: self._padded(self.singular[None]))
+
+    def _padded(self, coefficients: Tensor) -> Tensor:
+        return F.pad(coefficients, (0, self.right.shape[1] - len(self.singular)))
+
+    def _whole_basis(self) -> Tensor:
+        """The right singular vectors, and then the null space."""
+        if self._basis is None:
+            null = torch.linalg.qr(self.right.T, "complete").Q[:, len(self.right) :]
+            self._basis = torch.cat([self.right, null.T])
+        return self._basis.to(self.right)
 
     def _gain(self, threshold: float, damping: float | Tensor) -> Tensor:
         return self.singular * inverse_power(self.singular[None].square(), threshold, damping)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from deepinv.physics import LinearPhysics, NoiseModel
+from deepinv.physics import Downsampling, LinearPhysics, NoiseModel
 from torch import Tensor
 
 from gsure_plugins.errors import InputError, require
@@ -28,9 +28,11 @@ from gsure_plugins.numerics.grids import (
     wrap,
 )
 from gsure_plugins.physics.base import Bank, ThresholdedPhysics, inverse_power, tensor_like
+from gsure_plugins.physics.factors import FourierFactors, Mask
 from gsure_plugins.physics.kernels import make_kernel
 
 Filter = Tensor | np.ndarray | str
+_DEEPINV_NAMES = ("gaussian", "bilinear", "bicubic", "sinc")
 
 
 class _Spectra(NamedTuple):
@@ -56,6 +58,7 @@ class ThresholdedDownsampling(ThresholdedPhysics):
 
     filter: Tensor
     is_local = True
+    _has_deepinvs_names = False
 
     def __init__(
         self,
@@ -75,6 +78,7 @@ class ThresholdedDownsampling(ThresholdedPhysics):
         self.grid = tuple(n * self.factor for n in self.measured_grid)
         self.register_buffer("filter", self._checked(filter))
         self._spectra: _Spectra | None = None
+        self._factors: tuple[_Spectra, FourierFactors] | None = None
         self.to(device or self.filter.device)
 
     def A(self, x: Tensor, **kwargs: Any) -> Tensor:
@@ -126,8 +130,30 @@ class ThresholdedDownsampling(ThresholdedPhysics):
     def update_parameters(self, filter: Filter | None = None, factor: int | Tensor | None = None, **_: Any) -> None:
         same_factor = factor is None or (torch.as_tensor(factor) == self.factor).all()
         require(same_factor, f"this operator's factor is fixed at {self.factor}; build another one for {factor}")
+        if isinstance(filter, list) and filter and isinstance(filter[0], str):  # as deepinv's generators give them
+            require(len(set(filter)) == 1, f"a batch takes one named filter, not {sorted(set(filter))}")
+            filter = filter[0]
+        if self._has_deepinvs_names and isinstance(filter, str) and filter in _DEEPINV_NAMES:
+            filter = Downsampling.get_filter_parameters(self.img_size, filter, self.factor)["filter"]
         if filter is not None:
             self.filter = self._checked(filter).to(self.filter)
+
+    def U(self, coefficients: Tensor) -> Tensor:
+        return self._svd().U(coefficients)
+
+    def U_adjoint(self, y: Tensor) -> Tensor:
+        return self._svd().U_adjoint(y)
+
+    def V(self, coefficients: Tensor) -> Tensor:
+        return self._svd().V(coefficients)
+
+    def V_adjoint(self, x: Tensor) -> Tensor:
+        return self._svd().V_adjoint(x)
+
+    @property
+    def mask(self) -> Mask:
+        """``A(x)`` is ``U(mask.abs() * V_adjoint(x))``."""
+        return Mask(lambda: self._svd().singular)
 
     @property
     def transfer(self) -> Tensor:
@@ -210,6 +236,12 @@ class ThresholdedDownsampling(ThresholdedPhysics):
         ]
         return F.pad(x, unmeasured) if any(unmeasured) else x
 
+    def _svd(self) -> FourierFactors:
+        spectra = self._current()
+        if self._factors is None or self._factors[0] is not spectra:
+            self._factors = spectra, FourierFactors(wrap(self.filter, self.grid), self.factor, self.img_size)
+        return self._factors[1]
+
     def _exact_transfer(self) -> Tensor:
         return to_spectrum(wrap(self.filter.double(), self.grid), self.grid)
 
@@ -240,7 +272,10 @@ class ThresholdedDownsampling(ThresholdedPhysics):
         require(fits, f"the {taps} kernel is larger than the {sides} image")
         require(filter.isfinite().all(), "the kernel contains NaN or infinity")
         require(filter.flatten(1).any(1).all(), "the kernel is all zero")
-        return filter if filter.is_floating_point() else filter.float()
+        require(not filter.is_complex(), "the kernel must be real")
+        filter = filter if filter.is_floating_point() else filter.float()
+        # A copy, unless the caller is learning the filter and updates it in place.
+        return filter if filter.requires_grad else filter.clone()
 
 
 class ThresholdedBlur(ThresholdedDownsampling):
@@ -269,9 +304,13 @@ def fourier_rule(
     filter = getattr(physics, "filter", None)
     filter = tensor_like(physics).new_ones(1, 1) if filter is None else filter.clone()
     factor, noise_model = getattr(physics, "factor", 1), copy.deepcopy(physics.noise_model)
-    if factor == 1:
-        return ThresholdedBlur(img_size, filter, threshold, noise_model)
-    return ThresholdedDownsampling(img_size, filter, factor, threshold, noise_model)
+    operator = (
+        ThresholdedBlur(img_size, filter, threshold, noise_model)
+        if factor == 1
+        else ThresholdedDownsampling(img_size, filter, factor, threshold, noise_model)
+    )
+    operator._has_deepinvs_names = isinstance(physics, Downsampling)
+    return operator
 
 
 def _check_shape(what: str, tensor: Tensor, expected: tuple[int, ...]) -> None:

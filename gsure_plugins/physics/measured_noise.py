@@ -1,6 +1,8 @@
 """Noise as an operator shapes it: where the measurement shows it, and how much the pseudo-inverse amplifies it."""
 
+import math
 from functools import partial
+from statistics import fmean
 
 import torch
 from deepinv.physics import Physics
@@ -13,12 +15,12 @@ from gsure_plugins.noise.estimation import estimate_on_grid, estimate_on_samples
 from gsure_plugins.noise.model import stacked
 from gsure_plugins.noise.patches import Scene
 from gsure_plugins.numerics.grids import from_spectrum, laplacian, to_spectrum
-from gsure_plugins.numerics.tensors import Measurement, parts, sample_mean, seeded
+from gsure_plugins.numerics.tensors import Measurement, each, flatten, inner, mean_square, parts, seeded
 from gsure_plugins.physics.base import ThresholdedPhysics
 from gsure_plugins.physics.convert import image_size, is_thresholded, thresholded
 from gsure_plugins.physics.fourier import ThresholdedDownsampling
 
-_DRAWS, _SPREAD_DRAWS = 4, 16
+_DRAWS, _SPREAD_DRAWS = 4, 32
 
 
 def amplified(
@@ -27,18 +29,36 @@ def amplified(
     r"""For each sample, the expected mean of $(A^\dagger e)^2$ for the noise e on ``y``, which ``physics`` carries."""
     if is_independent(y, physics, sigma):
         return operator.amplified_noise(noise_std(y, physics, sigma), threshold)
-    draws = [sample_mean(operator.invert(draw_noise(y, physics), threshold).square()) for _ in range(_DRAWS)]
+    draws = [mean_square(operator.invert(draw_noise(y, physics), threshold)) for _ in range(_DRAWS)]
     return torch.stack(draws).mean(0)
+
+
+def noise_spread(
+    image: Tensor, y: Measurement, physics: Physics, operator: ThresholdedPhysics, sigma: Level | None = None
+) -> float:
+    r"""The variance of the mean of ``image`` times $A^\dagger e$, over draws e of the noise on ``y``."""
+    with torch.inference_mode(False), torch.enable_grad():
+        # That mean is linear in e, and its gradient holds the weights.
+        blank = each(lambda part: torch.zeros_like(part).requires_grad_(), y)
+        mean = inner(image.detach().clone(), operator.A_dagger(blank)).mean()
+        weights = torch.cat([part.flatten(1) for part in torch.autograd.grad(mean, parts(blank))], 1)
+    if is_independent(y, physics, sigma):
+        # Half of complex noise is at right angles to its weight.
+        deviations = (weights.abs() * flatten(noise_std(y, physics, sigma))).double()
+        return float(deviations.square().sum()) / (1 + weights.is_complex())
+    with seeded(0, image.device, "spread"):
+        means = [inner(weights, flatten(draw_noise(y, physics))).sum() for _ in range(_SPREAD_DRAWS)]
+    return float(torch.stack(means).double().square().mean())
 
 
 @torch.no_grad()
 def amplified_spread(
     y: Measurement, physics: Physics, operator: ThresholdedPhysics, sigma: Level | None = None, seed: int = 0
 ) -> float:
-    """How far the mean of $(A^\\dagger e)^2$ strays from `amplified` in one draw. Every risk estimate strays as far."""
-    with seeded(seed, parts(y)[0].device):
-        draws = [operator.A_dagger(draw_noise(y, physics, sigma)).square().mean() for _ in range(_SPREAD_DRAWS)]
-    return float(torch.stack(draws).std())
+    r"""How far the mean of $(A^\dagger e)^2$ strays from `amplified` in one draw."""
+    with seeded(seed, parts(y)[0].device, "amplified"):
+        draws = [operator.A_dagger(draw_noise(y, physics, sigma)) for _ in range(_DRAWS)]
+    return math.sqrt(2 * fmean(noise_spread(draw, y, physics, operator, sigma) for draw in draws))
 
 
 @torch.no_grad()
@@ -68,7 +88,7 @@ def estimate_noise(
             estimate_on_grid(image, marks, scene, floor) for image, marks, scene in zip(y, sides, scenes, strict=False)
         ]
     else:
-        with seeded(0, y.device):
+        with seeded(0, y.device, "scenes"):
             models = [estimate_on_samples(image, partial(_response, physics, y, n), floor) for n, image in enumerate(y)]
     return stacked(models, y.shape[1]).to(y.device)
 
@@ -79,7 +99,7 @@ def measures_pixels(y: Tensor, physics: ThresholdedPhysics) -> bool:
         return physics.is_local
     half = y.new_zeros(len(y), *physics.img_size, dtype=torch.float32)
     side = half.shape[-1]
-    with seeded(0, y.device):
+    with seeded(0, y.device, "reach"):
         half[..., side // 8 : 3 * side // 8].normal_()
     response = physics.A(half).square()
     return bool(response[..., side // 2 :].sum() < 0.01 * response.sum())

@@ -24,7 +24,7 @@ def write_weights(network: object, file: BinaryIO) -> None:
 
 
 def starting_network(start: object, axes: int = 2) -> StagedNetwork:
-    """A copy of a result's network, or that in a file. ``"synthetic"`` is the package's own for so many spatial axes."""
+    """A copy of a result's network, or that in a file. ``"synthetic"`` is the package's own for so many axes."""
     if isinstance(start, str | os.PathLike):
         return read_weights(STARTS[axes] if start == "synthetic" else start)
     if not isinstance(start, StagedNetwork):
