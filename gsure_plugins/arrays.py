@@ -1,14 +1,19 @@
 """Users' arrays: their limits, layouts and ranges, and the tensors that the methods want."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gsure_plugins.errors import require
+from gsure_plugins.errors import InputError, require
+from gsure_plugins.layout import Layout, in_order, only
 from gsure_plugins.noise import checked_sigma
 
 MIN_SIDE, MAX_PIXELS, MAX_SAMPLES, MAX_CHANNELS, MAX_SCALE = 4, 150_000_000, 450_000_000, 256, 16
+MAX_VOLUME_SAMPLES = 600_000_000
 
 
 def check_size(height: int, width: int, channels: int, scale: int = 1) -> None:
@@ -24,32 +29,66 @@ def check_size(height: int, width: int, channels: int, scale: int = 1) -> None:
     )
 
 
-def checked_image(image: ArrayLike, scale: int) -> np.ndarray:
-    array = np.asarray(image)
-    require(array.dtype.kind in "biuf", f"the image must be an array of real numbers, not of {array.dtype}")
-    require(array.ndim in (2, 3), f"the image must be (H, W) or (H, W, C), not {array.shape}")
-    height, width, channels = np.atleast_3d(array).shape
+def check_page(page: tuple[int, ...], scale: int, shape: tuple[int, ...]) -> None:
+    """``page`` is ``(H, W, C)``, of an array of this ``shape``."""
+    height, width, channels = page
     require(
         min(height, width) >= MIN_SIDE and 1 <= channels <= MAX_CHANNELS,
-        f"the image must be (H, W) or (H, W, C), with sides of at least {MIN_SIDE} and at most {MAX_CHANNELS} "
-        f"channels, not {array.shape}",
+        f"the image must be (H, W) or (H, W, C), or as its axes say, with sides of at least {MIN_SIDE} and at most "
+        f"{MAX_CHANNELS} channels, not {shape}",
     )
     check_size(height, width, channels, scale)
+
+
+def check_volume(shape: tuple[int, ...]) -> None:
+    """``shape`` is ``(D, H, W, C)``."""
+    require(shape[0] >= MIN_SIDE, f"a volume needs at least {MIN_SIDE} planes, not {shape[0]}; give a 2-D kernel")
+    require(
+        math.prod(shape) <= MAX_VOLUME_SAMPLES,
+        f"a volume of {'×'.join(map(str, shape))} is too large; the limit is {MAX_VOLUME_SAMPLES // 10**6} million "
+        "samples, so crop it or split its channels",
+    )
+
+
+def checked_array(image: ArrayLike) -> np.ndarray:
+    array = np.asarray(image.detach().cpu() if isinstance(image, Tensor) else image)
+    require(array.dtype.kind in "biuf", f"the image must be an array of real numbers, not of {array.dtype}")
     return array
 
 
-def checked_mask(mask: ArrayLike | None, image: ArrayLike) -> np.ndarray | None:
-    """``(H, W, 1 or C)``, and true for the samples to ignore: by ``mask``, or by a masked array's own."""
-    shape, own = np.shape(image), np.ma.getmask(image)
-    if mask is None:
-        return np.atleast_3d(own) if own.any() else None
-    mask = np.asarray(mask)
-    require(mask.dtype.kind in "biuf", f"the mask must be an array of booleans or numbers, not of {mask.dtype}")
-    allowed = (shape[:2], (*shape[:2], 1), shape)
+def checked_voxel(voxel: Sequence[float] | None, enlargement: int = 1) -> tuple[float, ...] | None:
+    """The voxel of the image that is so many times larger in Y and X."""
+    if voxel is None:
+        return None
+    sides = np.asarray(voxel)
     require(
-        mask.shape in allowed, f"the mask has the shape {mask.shape}, which does not fit {shape[0]}×{shape[1]} pixels"
+        sides.shape in ((2,), (3,)) and sides.dtype.kind in "iuf" and (sides > 0).all() and np.isfinite(sides).all(),
+        f"the voxel must be positive lengths in micrometres along Z, Y and X, such as (0.25, 0.1, 0.1), not {voxel}",
     )
-    return np.atleast_3d(mask != 0) | np.atleast_3d(own)
+    return (*map(float, sides[:-2]), *map(float, sides[-2:] / enlargement))
+
+
+def checked_mask(mask: ArrayLike | None, image: ArrayLike, layout: Layout) -> np.ndarray | None:
+    """True for the samples to ignore: by ``mask``, or by a masked array's own. It broadcasts to the image."""
+    own = np.ma.getmask(image)
+    if mask is None:
+        return np.asarray(own) if own.any() else None
+    mask, shape, axes = (
+        checked_array(mask) if isinstance(mask, Tensor) else np.asarray(mask),
+        np.shape(image),
+        layout.axes,
+    )
+    require(mask.dtype.kind in "biuf", f"the mask must be an array of booleans or numbers, not of {mask.dtype}")
+    for letters in (axes, axes + "C", *(only(axes, kept) for kept in ("TZYX", "CZYX", "ZYX", "CYX", "YX"))):
+        if len(set(letters)) == len(letters) == mask.ndim and (
+            "C" in axes or mask[..., 1:].size == 0 or "C" not in letters
+        ):
+            spread = in_order(mask, letters, axes)
+            if all(
+                n == full or (n == 1 and a not in "YX") for a, n, full in zip(axes, spread.shape, shape, strict=True)
+            ):
+                return (spread != 0) | own
+    raise InputError(f"the mask has the shape {mask.shape}, which does not fit the image's {tuple(shape)}")
 
 
 def check_sigma(sigma: float | None, stored: np.ndarray) -> None:
@@ -71,11 +110,11 @@ def to_float(array: np.ndarray) -> np.ndarray:
     return np.divide(array, full_range(array.dtype), dtype=np.float64 if array.itemsize > 4 else np.float32)
 
 
-def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)[None].to(device).contiguous()
+def to_tensor(frame: np.ndarray, device: torch.device) -> Tensor:
+    """A batch of one, from an array with its channels last."""
+    return torch.from_numpy(frame).movedim(-1, 0)[None].to(device).contiguous()
 
 
-def to_array(tensor: Tensor, like: np.ndarray, dtype: type | None = None) -> np.ndarray:
-    """Channels last in ``like``'s precision, and without a channel axis if neither needs one."""
-    array = tensor[0].permute(1, 2, 0).cpu().numpy().astype(dtype or like.dtype, order="C")
-    return array[..., 0] if like.ndim == 2 and array.shape[2] == 1 else array
+def to_frame(tensor: Tensor, dtype: np.dtype | type) -> np.ndarray:
+    """The reverse of `to_tensor`. It copies only if it must, since a volume is large."""
+    return np.require(tensor[0].detach().contiguous().movedim(0, -1).cpu().numpy(), dtype)

@@ -23,13 +23,21 @@ from gsure_plugins.terminal import one_line, print_record, progress_bar, say
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Kernel = Annotated[
-    str | None,
+_KERNEL = (
+    "A point-spread function's file, or gaussian:STD, disk:RADIUS, box:SIZE, motion:LENGTH,DEGREES, bicubic, lanczos"
+)
+Kernel = Annotated[str | None, Option(metavar="FILE|SPEC", help=f"{_KERNEL} or a plugin's.")]
+Kernels = Annotated[
+    list[str] | None,
     Option(
         metavar="FILE|SPEC",
-        help="A point-spread function's file, or gaussian:STD, disk:RADIUS, box:SIZE, motion:LENGTH,DEGREES, "
-        "bicubic, lanczos or a plugin's.",
+        help=f"{_KERNEL}, widefield:NA,WAVELENGTH,INDEX, confocal:NA,WAVELENGTH,INDEX,PINHOLE or a plugin's. One with "
+        "a Z axis makes a stack a volume. Repeat it to give each channel its own.",
     ),
+]
+Voxel = Annotated[
+    str | None,
+    Option(metavar="Z,Y,X", help="The input's voxel in micrometres. By default, as an ImageJ or OME file says."),
 ]
 Scale = Annotated[
     int, Option(metavar="N", help="The ratio of the sharp size to the measured. Alone, it means bicubic.")
@@ -46,7 +54,7 @@ OperatorOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="
 DenoiserOptions = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the denoiser; repeatable.")]
 Axes = Annotated[
     str | None,
-    Option(metavar="LETTERS", help="For unlabelled arrays: Y rows, X columns, C channels, others pages, as in ZYX."),
+    Option(metavar="LETTERS", help="For unlabelled arrays: Z planes, Y rows, X columns, C channels, others pages."),
 ]
 DataType = Annotated[
     str | None,
@@ -73,7 +81,7 @@ def restore(
         list[Path], Argument(metavar="INPUT...", help="PNG, JPEG, TIFF, FITS or NPY files, or folders of them.")
     ],
     output: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file, or a folder for several inputs.")],
-    kernel: Kernel = None,
+    kernel: Kernels = None,
     scale: Scale = 1,
     sigma: Annotated[str | None, Option(metavar="S", help=f"{_SIGMA} By default the noise is estimated.")] = None,
     method: Annotated[str, Option(metavar="NAME", help="See `gsure plugins`.")] = "self-trained",
@@ -95,6 +103,7 @@ def restore(
     overwrite: Overwrite = False,
     dtype: DataType = None,
     axes: Axes = None,
+    voxel: Voxel = None,
     workers: Annotated[
         int | None, Option(metavar="N", help="The most pages to restore at once. By default, one for each core.")
     ] = None,
@@ -105,9 +114,9 @@ def restore(
     denoiser_option: DenoiserOptions = None,
     loss: Loss = None,
 ) -> None:
-    """Deblur, enlarge or denoise image files."""
+    """Deblur, enlarge or denoise image files and z-stacks."""
     settings = {
-        "kernel": kernel,
+        "kernel": _one_or_all(kernel),
         "scale": scale,
         "sigma": _level(sigma),
         "method": method,
@@ -123,7 +132,7 @@ def restore(
         "denoiser": denoiser,
         "denoiser_options": _keywords(denoiser_option),
         "loss": loss,
-        **_layout(dtype, axes),
+        **_layout(dtype, axes, voxel),
     }
     require(workers is None or workers > 0, f"--workers must be at least 1, not {workers}")
     for kind, name in (("method", method), ("operator", operator), ("denoiser", denoiser), ("loss", loss)):
@@ -132,7 +141,7 @@ def restore(
     require(any(path.exists() for path in inputs), f"{inputs[0]}: no such file")
     from gsure_plugins import jobs
 
-    planned = jobs.plan(inputs, output, report, save_start, [kernel, settings["mask"], options.get("start")])
+    planned = jobs.plan(inputs, output, report, save_start, [*(kernel or []), settings["mask"], options.get("start")])
     batch = jobs.Batch(planned, settings, overwrite, workers)
     with progress_bar() as watch:
         observer = watch(f"{len(batch.jobs)} files" if len(batch.jobs) > 1 else batch.jobs[0].source.name)
@@ -145,19 +154,20 @@ def restore(
 def degrade(
     source: Annotated[Path, Argument(metavar="INPUT")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE")],
-    kernel: Kernel = None,
+    kernel: Kernels = None,
     scale: Scale = 1,
     sigma: Annotated[str, Option(metavar="S", help=_SIGMA)] = "0",
     seed: Seed = 0,
     overwrite: Overwrite = False,
     dtype: DataType = None,
     axes: Axes = None,
+    voxel: Voxel = None,
     operator: Operator = None,
     operator_option: OperatorOptions = None,
 ) -> None:
     """Blur, reduce and add noise to an image file, as `restore` assumes."""
-    settings = {"kernel": kernel, "scale": scale, "sigma": _level(sigma), "seed": seed, **_layout(dtype, axes)}
-    settings |= {"operator": operator, "operator_options": _keywords(operator_option)}
+    settings = {"kernel": _one_or_all(kernel), "scale": scale, "sigma": _level(sigma), "seed": seed}
+    settings |= _layout(dtype, axes, voxel) | {"operator": operator, "operator_options": _keywords(operator_option)}
     require(source.is_file(), f"{source}: no such file")
     from gsure_plugins import jobs
 
@@ -239,12 +249,13 @@ def pretrain(
     seed: Seed = 0,
     device: Device = None,
     overwrite: Overwrite = False,
+    volumes: Annotated[bool, Option("--volumes", help="Train the start for volumes, on drawn specimens.")] = False,
 ) -> None:
     """Train the default method's start on scenes that a program draws. Run it again to resume."""
     from gsure_plugins import jobs
 
     jobs.use_threads()
-    for done, gain in jobs.pretrain(output, steps, scenes, seed, device, overwrite):
+    for done, gain in jobs.pretrain(output, steps, scenes, seed, device, overwrite, volumes=volumes):
         say(f"step {done} of {steps}: {gain:+.2f} dB over a linear filter")
 
 
@@ -276,7 +287,11 @@ def _level(text: str | None) -> float | None:
     return level
 
 
-def _layout(dtype: str | None, axes: str | None) -> dict[str, Any]:
+def _one_or_all(kernels: list[str] | None) -> str | list[str] | None:
+    return kernels[0] if kernels and len(kernels) == 1 else kernels or None
+
+
+def _layout(dtype: str | None, axes: str | None, voxel: str | None) -> dict[str, Any]:
     require(dtype is None or dtype in _DTYPES, f"unknown --dtype {dtype!r}; choose from {', '.join(_DTYPES)}")
     if axes is not None:
         axes = axes.upper()
@@ -284,7 +299,11 @@ def _layout(dtype: str | None, axes: str | None) -> dict[str, Any]:
             re.fullmatch("[A-Z]+", axes) and len(set(axes)) == len(axes) and {"Y", "X"} <= set(axes),
             f"--axes needs Y, X, and another letter for each further axis, as in ZYX or YXC, not {axes!r}",
         )
-    return {"dtype": dtype, "axes": axes}
+    try:
+        sides = None if voxel is None else [float(side) for side in voxel.split(",")]
+    except ValueError:
+        raise InputError(f"--voxel needs micrometres along Z, Y and X, as in 0.25,0.1,0.1, not {voxel!r}") from None
+    return {"dtype": dtype, "axes": axes, "voxel": sides}
 
 
 def _keywords(pairs: list[str] | None) -> dict[str, Any]:

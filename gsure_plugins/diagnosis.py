@@ -20,7 +20,7 @@ def mask_warnings(mask: ArrayLike | None) -> list[str]:
 
 def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:
     """Judge ``(y - A x) / std``. A good result leaves it a little smaller, and no more correlated, than the noise."""
-    size = float(residual.square().mean().sqrt())
+    size = _mean_product(residual, residual) ** 0.5
     if size > 1.25:
         return [
             f"the residual is {size:.1f} times the noise: a noise level too low, a wrong kernel, or too short a fit"
@@ -28,7 +28,7 @@ def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:
     if size < 0.3 or residual.ndim < 4:
         return []
     axes = spatial_axes(residual)
-    found = torch.stack([(residual * residual.roll(1, axis)).mean() for axis in axes]).cpu() / size**2
+    found = torch.tensor([_mean_product(residual, residual.roll(1, axis)) for axis in axes]) / size**2
     expected = _neighbour_correlations(noise, residual.shape[1], len(axes))
     worst = (found - expected).argmax()
     if found[worst] - expected[worst] > 0.15 + 4 / residual.numel() ** 0.5:
@@ -37,6 +37,12 @@ def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:
             f"{expected[worst]:.2f}): the kernel or the noise level looks wrong"
         ]
     return []
+
+
+def _mean_product(first: Tensor, second: Tensor) -> float:
+    """Summed in pieces, so that a volume's products are never held at once."""
+    pieces = zip(first.flatten().split(2**22), second.flatten().split(2**22), strict=True)
+    return sum(float((a * b).sum()) for a, b in pieces) / first.numel()
 
 
 def _neighbour_correlations(noise: SensorNoise, channels: int, axes: int) -> Tensor:

@@ -23,7 +23,8 @@ def print_record(record: dict[str, Any], as_json: bool) -> None:
             flagged.update(page["flagged"])
         found = "; samples " + ", ".join(f"{kind}: {count:,}" for kind, count in flagged.items()) if flagged else ""
         noise = f"sigma {record['sigma']:.3g} ({record['noise']['model']})"
-        say(f"{record['output']}: {noise}, {record['seconds']:.1f} s{found}")
+        depth = " in 3-D" * bool(record["settings"].get("volume"))
+        say(f"{record['output']}: {noise}, {record['seconds']:.1f} s{depth}{found}")
         for warning in record["warnings"]:
             say(f"warning: {record['input']}: {warning}")
 

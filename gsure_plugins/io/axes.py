@@ -1,5 +1,8 @@
 """Which axes of an array are rows (Y), columns (X), channels (S or C) and pages (any other letter)."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from gsure_plugins.arrays import check_size
@@ -7,6 +10,49 @@ from gsure_plugins.errors import InputError, require
 
 MAX_FILE_SAMPLES = 2_000_000_000
 FEW_CHANNELS = 16
+HeaderCheck = Callable[[tuple[int, ...], str], None]
+"""Is given a stack's shape and axes before its pixels are read, and may refuse it."""
+_UNLABELLED = "IQKLMNP"
+
+
+class StackAxes(NamedTuple):
+    """A file's axes, seen as volumes. Where no axis is labelled Z, a single unlabelled one stands in for it.
+
+    Attributes:
+        letters: The order of those of Z, Y, X and C that it has.
+        shape: One volume's, as ``(D, H, W, C)``.
+        pages: The lengths of the axes that count pages.
+        depth: Which of those is Z.
+    """
+
+    letters: str
+    shape: tuple[int, ...]
+    pages: tuple[int, ...]
+    depth: int | None
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], axes: str) -> "StackAxes":
+        named = {axes.index(letter): letter for letter in "YX"}
+        if channel := next((letter for letter in "SC" if letter in axes), None):
+            named[axes.index(channel)] = "C"
+        others = [axis for axis in range(len(axes)) if axis not in named]
+        deep = [axis for axis in others if shape[axis] > 1 and axes[axis] in ("Z" if "Z" in axes else _UNLABELLED)]
+        named |= {deep[0]: "Z"} if len(deep) == 1 else {}
+        sizes = {letter: shape[axis] for axis, letter in named.items()}
+        return cls(
+            "".join(named[axis] for axis in sorted(named)),
+            tuple(sizes.get(letter, 1) for letter in "ZYXC"),
+            tuple(shape[axis] for axis in others),
+            others.index(deep[0]) if "Z" in sizes else None,
+        )
+
+    def volumes(self) -> list[range]:
+        """The numbers of each volume's pages."""
+        numbers = np.arange(np.prod(self.pages, dtype=int)).reshape(self.pages)
+        if self.depth is None:
+            return [range(number, number + 1) for number in numbers.flat]
+        rows = np.moveaxis(numbers, self.depth, -1).reshape(-1, self.shape[0]).tolist()
+        return [range(row[0], row[-1] + 1, row[1] - row[0]) for row in rows]
 
 
 def given_axes(shape: tuple[int, ...], axes: str | None) -> str | None:

@@ -1,12 +1,9 @@
 """The size of a file's pixels on the specimen or on the sky."""
 
 import math
-from pathlib import Path
 from typing import NamedTuple
 
-from gsure_plugins.io.files import read_picture, suffix_of
-from gsure_plugins.io.kernels import kernel_file
-from gsure_plugins.io.picture import Picture
+from gsure_plugins.io.picture import Picture, Stack
 
 _LONGEST_UNIT = 1e-3  # metres. Inches and centimetres come from a printer's resolution.
 
@@ -15,28 +12,34 @@ class PixelSize(NamedTuple):
     unit: str
     down: float
     across: float
+    deep: float | None = None
+
+    @classmethod
+    def of_voxel(cls, voxel: tuple[float, ...]) -> "PixelSize":
+        return cls("µm", voxel[-2], voxel[-1], voxel[0] if len(voxel) == 3 else None)
+
+    @property
+    def voxel(self) -> tuple[float, ...] | None:
+        """As `restore` takes it."""
+        return tuple(side for side in (self.deep, self.down, self.across) if side) if self.unit == "µm" else None
+
+    def finer(self, scale: int) -> "PixelSize":
+        return self._replace(down=self.down / scale, across=self.across / scale)
 
 
-def pixel_size(picture: Picture, name: str = "") -> PixelSize | None:
-    """By ImageJ's or OME's calibration, or a FITS header's celestial axes. ``name`` chooses a FITS extension."""
+def pixel_size(picture: Picture, stack: Stack) -> PixelSize | None:
+    """Of one of the picture's stacks, by ImageJ's or OME's calibration, or a FITS header's celestial axes."""
     for unit in picture.fits:
-        if unit.image and (unit.image.name == name if name else unit.is_restored):
+        if unit.image is stack:
             header = unit.header
             if not str(header.get("CTYPE1", "")).startswith(("RA--", "GLON", "ELON")):
                 return None
             across, down = (_degrees(header, axis) for axis in (1, 2))
             return PixelSize("arcsec", 3600 * down, 3600 * across) if across and down else None
-    stack = picture.stacks[0]
     is_calibrated = picture.ome is not None or picture.imagej is not None
     if not (is_calibrated and stack.metres and max(stack.metres) <= _LONGEST_UNIT and (density := stack.per(1e-6))):
         return None
-    return PixelSize("µm", 1 / density[1], 1 / density[0])
-
-
-def kernel_pixel_size(kernel: str | None) -> PixelSize | None:
-    if kernel is None or not suffix_of(file := kernel_file(kernel)):
-        return None
-    return pixel_size(read_picture(file), kernel.rpartition(":")[2] if file != Path(kernel) else "")
+    return PixelSize("µm", 1 / density[1], 1 / density[0], stack.spacing and stack.spacing / 1e-6)
 
 
 def _degrees(header: dict, axis: int) -> float:

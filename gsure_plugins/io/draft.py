@@ -1,6 +1,5 @@
 """An output in the making: the pages to fit, and how their results are stored."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,14 +41,22 @@ class Draft:
     def __len__(self) -> int:
         return len(self._places)
 
-    def measurements(self) -> Iterator[np.ma.MaskedArray]:
-        """Each page's colours, with those masked that are not measured or are fully transparent."""
-        return (pages.measurement(index) for pages, index in self._places)
+    def measurement(self, numbers: range) -> np.ma.MaskedArray:
+        """A page's colours, or those of a volume's pages. What is not measured, or is fully transparent, is masked."""
+        pages, index = self._places[numbers.start]
+        planes = slice(index, index + len(numbers) * numbers.step, numbers.step)
+        return pages.measurement(planes if len(numbers) > 1 else index)
 
-    def put(self, number: int, values: np.ndarray) -> None:
-        """Take a page's result, in `restore`'s units."""
-        pages, index = self._places[number]
-        pages.put(index, values)
+    def put(self, numbers: range, values: np.ndarray) -> None:
+        """Take the result for that `measurement`, in `restore`'s units."""
+        planes = values if len(numbers) > 1 else [values]
+        require(
+            len(planes) == len(numbers) and planes[0].ndim == 3,
+            f"the operator gives an array of shape {values.shape}, which is no image; call it from Python",
+        )
+        for number, plane in zip(numbers, planes, strict=True):
+            pages, index = self._places[number]
+            pages.put(index, plane)
 
     def finish(self) -> Picture:
         stacks = [pages.finish(self.scale) for pages in self._stacks]
@@ -67,10 +74,12 @@ class _Pages:
         self.results: dict[int, np.ndarray] = {}
         self.notes = [f"values are multiplied by {gain:.6g}, to fill the range of {dtype}"] * (gain != 1)
 
-    def measurement(self, index: int) -> np.ma.MaskedArray:
+    def measurement(self, index: int | slice) -> np.ma.MaskedArray:
         colours, hidden = self._split(self.stack.pages[index])
         # A page with nothing to restore is a blank one, and `put` gives it its samples back.
-        return np.ma.masked_array(np.zeros_like(colours)) if hidden.all() else np.ma.masked_array(colours, hidden)
+        if hidden.all():
+            return np.ma.masked_array(np.zeros_like(colours))
+        return np.ma.masked_array(colours, hidden if hidden.any() else np.ma.nomask)
 
     def put(self, index: int, values: np.ndarray) -> None:
         """Store a result, with opacity and the hidden samples as they came."""

@@ -3,6 +3,7 @@
 import gzip
 import mmap
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,14 +12,14 @@ import numpy as np
 from gsure_plugins.errors import InputError, require
 from gsure_plugins.io import fits, photo, tiff, tiff_writer
 from gsure_plugins.io.atomic import write_atomically
-from gsure_plugins.io.axes import check_shape, given_axes, guess_axes
+from gsure_plugins.io.axes import HeaderCheck, check_shape, given_axes, guess_axes
 from gsure_plugins.io.picture import Picture, Stack
 
 
-def _read_npy(path: Path, scale: int, axes: str | None) -> Picture:
+def _read_npy(path: Path, check: HeaderCheck, axes: str | None) -> Picture:
     pixels = np.load(path, mmap_mode="r")
     axes = given_axes(pixels.shape, axes) or guess_axes(pixels.shape)
-    check_shape(pixels.shape, axes, scale)
+    check(pixels.shape, axes)
     return Picture(
         [Stack(np.array(pixels, np.float32 if pixels.dtype == bool else pixels.dtype.newbyteorder("=")), axes)]
     )
@@ -44,16 +45,24 @@ IMAGE_SUFFIXES = tuple(_FORMATS)
 PHOTO_TYPES = {".png": ("uint8", "uint16"), **dict.fromkeys(_JPEG, ("uint8",))}
 
 
-def read_picture(path: str | Path, scale: int = 1, axes: str | None = None) -> Picture:
+def read_picture(
+    path: str | Path, scale: int = 1, axes: str | None = None, check: HeaderCheck | None = None
+) -> Picture:
     """Read a PNG, JPEG, TIFF, FITS or NPY file, upright. ``axes`` labels an array that has no labels.
 
-    It is refused if enlarging by ``scale`` would pass the limits.
+    It is refused if enlarging by ``scale`` would pass the limits, or by ``check``.
     """
+
+    def check_header(shape: tuple[int, ...], letters: str) -> None:
+        check_shape(shape, letters, scale)
+        if check:
+            check(shape, letters)
+
     path = Path(path)
     require(path.is_file(), f"{path}: no such file")
     read, _ = _FORMATS[_known_suffix(path)]
     try:
-        picture = read(path, scale, axes)
+        picture = read(path, check_header, axes)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except Exception as error:  # each decoder has its own exceptions
@@ -79,7 +88,7 @@ def is_stamped(path: Path, stamp: str) -> bool:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             if (gzip.decompress(contents) if suffix_of(path) == ".fits.gz" else contents).find(digest) < 0:
                 return False
-        read(path, 1, None)
+        read(path, partial(check_shape, scale=1), None)
     except Exception as error:  # our own refusals, as of an array that needs --axes, are no damage
         return isinstance(error, InputError)
     return True

@@ -13,7 +13,7 @@ import numpy as np
 from gsure_plugins.arrays import MIN_SIDE
 from gsure_plugins.errors import InputError, require
 from gsure_plugins.io import wcs
-from gsure_plugins.io.axes import check_shape, given_axes
+from gsure_plugins.io.axes import HeaderCheck, given_axes
 from gsure_plugins.io.picture import Picture, Stack, resampled
 
 # Extensions that describe an image, and were not blurred with it.
@@ -37,7 +37,7 @@ class Unit:
     table: Any = None
 
 
-def read(path: Path, scale: int, axes: str | None) -> Picture:
+def read(path: Path, check_header: HeaderCheck, axes: str | None) -> Picture:
     fits, units, notes = _astropy(), [], []
     with warnings.catch_warnings(action="ignore"):  # of cards that break the standard
         warnings.filterwarnings("error", "Error validating header")  # astropy would drop the units that follow
@@ -50,7 +50,7 @@ def read(path: Path, scale: int, axes: str | None) -> Picture:
                 header, is_restored = hdu.header.copy(), hdu in chosen
                 letters = is_restored and given_axes(hdu.shape, axes) or (_PAGE_AXES + "YX")[-len(hdu.shape) :]
                 if is_restored:
-                    check_shape(hdu.shape, letters, scale)
+                    check_header(hdu.shape, letters)
                 image = None if hdu.data is None else _physical(hdu.data, header, letters, hdu.name or str(number))
                 if image and is_restored and image.pixels.dtype.kind == "f" and header["BITPIX"] > 0:
                     notes.append("scaled integers are read as floats, in physical units")

@@ -21,7 +21,8 @@ def calibrated(stack: Stack, metadata: dict[str, Any]) -> Stack:
     if "unit" not in metadata:
         return stack
     across, down = metres(metadata, "unit"), metres(metadata, "yunit")
-    return replace(stack, metres=(across, down) if across and down else None)
+    spacing = abs(metadata.get("spacing", 0)) * (metres(metadata, "zunit") or 0)
+    return replace(stack, metres=(across, down) if across and down else None, spacing=spacing or None)
 
 
 def metres(metadata: dict[str, Any], key: str) -> float | None:

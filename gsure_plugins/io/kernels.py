@@ -2,25 +2,51 @@
 
 import csv
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gsure_plugins.errors import InputError, require
 from gsure_plugins.io import matlab
+from gsure_plugins.io.axes import guess_axes
+from gsure_plugins.io.calibration import PixelSize, pixel_size
 from gsure_plugins.io.files import IMAGE_SUFFIXES, read_picture, suffix_of
-from gsure_plugins.io.picture import Stack
+from gsure_plugins.io.picture import Picture, Stack
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".mat", ".csv", ".tsv", ".txt", ".dat")
 _COMMENT = re.compile(r"\s*#(?![A-Z0/#!?]+[,;\t])")  # but not a spreadsheet's #DIV/0! in the first cell
 
 
-def resolve_kernel(kernel: str | Path | ArrayLike | None) -> str | ArrayLike | None:
+@dataclass(frozen=True)
+class KernelFile:
+    """A file's weights in both ways that they may be meant. Only the image can tell which.
+
+    Attributes:
+        planes: ``(h, w)`` or ``(h, w, C)``, with any pages as channels.
+        volume: ``(d, h, w, C)``, or just the file's array if that ``is_in_images_order``.
+        has_z: Whether the file labels its pages as planes.
+    """
+
+    planes: np.ndarray
+    volume: np.ndarray
+    has_z: bool = False
+    is_in_images_order: bool = False
+    pixel: PixelSize | None = None
+
+
+def names_file(kernel: Any) -> bool:
+    return isinstance(kernel, Path) or (
+        isinstance(kernel, str) and kernel_file(kernel).name.lower().endswith(_SUFFIXES)
+    )
+
+
+def resolve_kernel(kernel: Any) -> str | ArrayLike | None:
     """Read a kernel that names a file; pass a spec or an array through."""
-    if isinstance(kernel, Path) or (isinstance(kernel, str) and kernel_file(kernel).name.lower().endswith(_SUFFIXES)):
-        return read_kernel(kernel)
-    return kernel
+    return read_kernel(kernel) if names_file(kernel) else kernel
 
 
 def kernel_file(kernel: str | Path) -> Path:
@@ -31,10 +57,14 @@ def kernel_file(kernel: str | Path) -> Path:
 
 def read_kernel(path: str | Path) -> np.ndarray:
     """An ``(h, w)`` or ``(h, w, C)`` array, not yet normalised. ``FILE:NAME`` chooses one of several."""
+    return open_kernel(path).planes
+
+
+def open_kernel(path: str | Path) -> KernelFile:
     file = kernel_file(path)
     name = str(path).rpartition(":")[2] if file != Path(path) else ""
     require(file.is_file(), f"{file}: no such kernel file")
-    arrays = _from_image(file) if suffix_of(file) else _from_table(file)
+    arrays = _from_image(file) if suffix_of(file) else {key: _from_matrix(m) for key, m in _from_table(file).items()}
     require(arrays, f"{file}: it holds no matrix")
     if not name and len(arrays) == 1:
         return arrays.popitem()[1]
@@ -43,21 +73,47 @@ def read_kernel(path: str | Path) -> np.ndarray:
     return arrays[name]
 
 
-def _from_image(path: Path) -> dict[str, np.ndarray]:
+def _from_image(path: Path) -> dict[str, KernelFile]:
     """By the name of a FITS extension, or else by number."""
-
-    def weights(stack: Stack) -> np.ndarray:
-        kernel = np.concatenate(list(stack.pages[..., :-1] if stack.alpha else stack.pages), 2)
-        require(not stack.unmeasured(kernel).any(), f"{path}: the kernel contains NaN, infinite or blank samples")
-        return np.invert(kernel) if stack.photometric == "miniswhite" and kernel.dtype.kind == "u" else kernel
-
-    picture = read_picture(path)
+    picture = read_picture(path, axes=_any_axes(path))
     stacks = [unit.image for unit in picture.fits if unit.image and "Y" in unit.image.axes] or picture.stacks
     names = [stack.name for stack in stacks]
     return {
-        stack.name if stack.name and names.count(stack.name) == 1 else str(number): weights(stack)
+        stack.name if stack.name and names.count(stack.name) == 1 else str(number): _from_stack(path, picture, stack)
         for number, stack in enumerate(stacks, 1)
     }
+
+
+def _any_axes(path: Path) -> str | None:
+    """Letters for an NPY array whose shape does not tell them. The image's own will take their place."""
+    with suppress(Exception):  # the reader names any damage
+        shape = np.load(path, mmap_mode="r").shape if suffix_of(path) == ".npy" else ()
+        try:
+            guess_axes(shape)
+        except InputError:
+            return "KLMYX"[-len(shape) :] if len(shape) > 2 else None
+    return None
+
+
+def _from_stack(path: Path, picture: Picture, stack: Stack) -> KernelFile:
+    pages = stack.pages[..., :-1] if stack.alpha else stack.pages
+    require(not stack.unmeasured(pages).any(), f"{path}: the kernel contains NaN, infinite or blank samples")
+    pages = np.invert(pages) if stack.photometric == "miniswhite" and pages.dtype.kind == "u" else pages
+    planes, pixel = np.moveaxis(pages, 0, 2).reshape(*pages.shape[1:3], -1), pixel_size(picture, stack)
+    counted = [
+        (axis, n) for axis, n in zip(stack.axes, stack.pixels.shape, strict=True) if n > 1 and axis not in "YXSC"
+    ]
+    if suffix_of(path) == ".npy" or (len(counted) > 1 and "Z" not in stack.axes):
+        return KernelFile(planes, stack.pixels, is_in_images_order=True, pixel=pixel)
+    require(len(counted) < 2, f"{path}: a kernel has planes and channels, and this one's axes are {stack.axes}")
+    if stack.axes == "SYX":  # tifffile saves three or four planes as colours
+        pages = pages.swapaxes(0, 3)
+    return KernelFile(planes, pages, [axis for axis, _ in counted] == ["Z"], pixel=pixel)
+
+
+def _from_matrix(matrix: np.ndarray) -> KernelFile:
+    """MATLAB keeps planes along the third axis."""
+    return KernelFile(matrix, np.moveaxis(matrix.reshape(*np.atleast_3d(matrix).shape[:3], -1), 2, 0))
 
 
 def _from_table(path: Path) -> dict[str, np.ndarray]:

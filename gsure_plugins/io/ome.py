@@ -11,7 +11,6 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import tifffile
 
-from gsure_plugins.io import imagej
 from gsure_plugins.io.picture import METRES, Picture, Stack
 
 _SECONDS = {"ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "hr": 3600}
@@ -56,7 +55,8 @@ def text(root: Element) -> str:
 
 def calibrated(stacks: list[Stack], root: Element) -> list[Stack]:
     def with_size(stack: Stack, pixels: Element) -> Stack:
-        across, down = (float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "XY")
+        across, down, deep = (float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "XYZ")
+        stack = replace(stack, spacing=abs(deep) * METRES.get(pixels.get("PhysicalSizeZUnit", "µm"), 0) or None)
         if not (across > 0 and down > 0):
             return stack
         first, second = (METRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XY")
@@ -111,9 +111,9 @@ def invented(stack: Stack, picture: Picture) -> dict[str, Any]:
     metadata: dict[str, Any] = {"axes": axes, "UUID": "00000000-0000-0000-0000-000000000000"}
     if density := stack.per(1e-6):
         metadata |= {"PhysicalSizeX": 1 / density[0], "PhysicalSizeY": 1 / density[1]}
+    if stack.spacing:
+        metadata["PhysicalSizeZ"] = stack.spacing / 1e-6
     calibration = picture.imagej or {}
-    if "spacing" in calibration and (metres := imagej.metres(calibration, "zunit")):
-        metadata["PhysicalSizeZ"] = abs(calibration["spacing"]) * metres / 1e-6
     if calibration.get("finterval") and (seconds := _SECONDS.get(calibration.get("tunit", "s"))):
         metadata["TimeIncrement"] = calibration["finterval"] * seconds
     return metadata

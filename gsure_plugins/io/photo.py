@@ -16,7 +16,7 @@ from PIL.ExifTags import Base
 
 from gsure_plugins.arrays import to_float
 from gsure_plugins.errors import require
-from gsure_plugins.io.axes import check_shape
+from gsure_plugins.io.axes import HeaderCheck
 from gsure_plugins.io.picture import INCH, Picture, Stack, stored_as
 from gsure_plugins.io.tiff import flip_lab_signs
 
@@ -27,11 +27,11 @@ _STALE_TEXTS = (b"Software\0", b"XML:com.adobe.xmp\0", b"Raw profile type", b"ex
 _EXIF_KEPT = {Base.Orientation, Base.XResolution, Base.YResolution, Base.ResolutionUnit}
 
 
-def read(path: Path, scale: int, axes: str | None) -> Picture:
+def read(path: Path, check_header: HeaderCheck, axes: str | None) -> Picture:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image = Image.open(path, formats=["PNG", "JPEG"])
     with image:
-        check_shape((image.height, image.width, len(image.getbands())), "YXS", scale)
+        check_header((image.height, image.width, len(image.getbands())), "YXS")
         profile, chunks, notes = image.info.get("icc_profile"), [], []
         if image.format == "PNG":  # Pillow cuts 16-bit colour to 8 bits
             require(getattr(image, "n_frames", 1) == 1, "an animated PNG is not supported; save the frames as a TIFF")

@@ -47,6 +47,7 @@ class Stack:
         profile: The ICC colour profile.
         density: Pixels for each unit of length, across and down.
         metres: The length of those units, if it is known.
+        spacing: The distance between planes in metres, if it is known.
         extras: TIFF's labels for the channels after the colours, in the file's order.
         tags: For each of a TIFF's pages, the tags to write again.
         shaped: What tifffile noted about the array; ``None`` for a TIFF that is just pages.
@@ -62,6 +63,7 @@ class Stack:
     density: tuple[float, float] | None = None
     metres: tuple[float, float] | None = None
     name: str = ""
+    spacing: float | None = None
     extras: tuple[int, ...] = ()
     colormap: np.ndarray | None = None
     tags: Sequence[Tags] = ()

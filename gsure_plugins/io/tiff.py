@@ -12,7 +12,7 @@ import tifffile
 from gsure_plugins.arrays import full_range, to_float
 from gsure_plugins.errors import require
 from gsure_plugins.io import imagej, ome, tiff_tags
-from gsure_plugins.io.axes import FEW_CHANNELS, check_shape, given_axes
+from gsure_plugins.io.axes import FEW_CHANNELS, HeaderCheck, given_axes
 from gsure_plugins.io.picture import METRES, Picture, Stack, rounded
 
 PREMULTIPLIED = 1
@@ -20,7 +20,7 @@ COLOURS = {"rgb": 3, "cielab": 3, "icclab": 3, "itulab": 3, "separated": 4, "min
 _JUST_PAGES = ("generic", "uniform")
 
 
-def read(path: Path, scale: int, axes: str | None) -> Picture:
+def read(path: Path, check: HeaderCheck, axes: str | None) -> Picture:
     with tifffile.TiffFile(path) as file:
         _require_whole(file)
         root, notes = ome.read(path, file.ome_metadata) if file.is_ome else (None, [])
@@ -41,7 +41,7 @@ def read(path: Path, scale: int, axes: str | None) -> Picture:
             root, notes = None, ["the OME metadata do not match the pages, and are not kept"]
         calibration = imagej.read(file) if kind == "imagej" else None
         is_calibrated = root is not None or calibration is not None or file.is_geotiff
-        stacks = [_stack(one, scale, axes, is_calibrated) for one in series]
+        stacks = [_stack(one, check, axes, is_calibrated) for one in series]
         if root is not None:
             stacks = ome.calibrated(stacks, root)
         elif calibration is not None:
@@ -105,13 +105,13 @@ def _runs_of_pages(file: Any) -> list[Any]:
     ]
 
 
-def _stack(series: Any, scale: int, given: str | None, is_calibrated: bool) -> Stack:
+def _stack(series: Any, check: HeaderCheck, given: str | None, is_calibrated: bool) -> Stack:
     page, shape, axes = series.keyframe, series.shape, series.axes
     if set(axes[:-2]) <= set("QI"):
         # An (H, W, C) array saved without labels is stored as H pages of W×C.
         thin = axes == "QYX" and shape[2] < shape[1] and shape[2] <= max(min(FEW_CHANNELS, shape[0] - 1), 4)
         axes = given_axes(shape, given) or ("YXS" if thin else axes)
-    check_shape(shape, axes, scale)
+    check(shape, axes)
     just_pages, unit = series.kind in _JUST_PAGES, tifffile.RESUNIT(page.resolutionunit).name.lower()
     known = "XResolution" in page.tags and all(page.resolution)
     stack = replace(

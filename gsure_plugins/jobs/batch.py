@@ -1,4 +1,4 @@
-"""Restore files page by page, and skip those that are done."""
+"""Restore files page by page or volume by volume, and skip those that are done."""
 
 import hashlib
 import json
@@ -6,10 +6,9 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from io import BytesIO
-from itertools import islice
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,25 +17,24 @@ import numpy as np
 import torch
 
 from gsure_plugins import api
-from gsure_plugins.arrays import check_size
-from gsure_plugins.by_name import build_method, choose_device
+from gsure_plugins.arrays import check_size, checked_voxel
+from gsure_plugins.by_name import build_method, choose_device, device_warnings
 from gsure_plugins.errors import RestorationWarning, require
-from gsure_plugins.fitting import Observer, Progress
-from gsure_plugins.io import Draft, is_stamped, read_picture, resolve_kernel, write_atomically, write_picture
-from gsure_plugins.io.calibration import PixelSize, kernel_pixel_size, pixel_size
+from gsure_plugins.fitting import Observer, Progress, as_method
+from gsure_plugins.io import Draft, is_stamped, read_picture, write_atomically, write_picture
+from gsure_plugins.io.given import GivenKernel
 from gsure_plugins.jobs import machine, workers
+from gsure_plugins.jobs.parts import Divider, Part
 from gsure_plugins.jobs.planning import Job, claim
 from gsure_plugins.jobs.ranks import Rank
 from gsure_plugins.jobs.workers import Failure, Task
 from gsure_plugins.models.self_trained.weights import write_weights
-from gsure_plugins.physics.kernels import resampled
 
 Record = dict[str, Any]
 _FILE_SETTINGS = ("dtype", "axes")
 # What a fit may need, for the networks and for each sample of the result.
 _FIT_BYTES, _SAMPLE_BYTES = 10**9, 56
 _STEPS_A_FILE = 1000
-_SAME_SIZE = 0.02  # calibrations are rounded, and this changes no result visibly
 
 
 class _Page(NamedTuple):
@@ -57,22 +55,23 @@ class Batch:
     settings: dict[str, Any]
     overwrite: bool = False
     workers: int | None = None
-    kernel: Any = field(init=False)
-    kernel_pixel: PixelSize | None = field(init=False)
+    divider: Divider = field(init=False)
     masks: list[np.ndarray] = field(init=False)
 
     def __post_init__(self) -> None:
         machine.use_threads(1)  # a process that has used more cannot be forked
-        self.kernel = resolve_kernel(self.settings["kernel"])
-        self.kernel_pixel = None if self.settings["trust_kernel"] else kernel_pixel_size(self.settings["kernel"])
+        kernel, scale = GivenKernel(self.settings["kernel"]), self.settings["scale"]
         self.masks = _read_masks(Path(self.settings["mask"])) if self.settings["mask"] else []
         # Fail once on a bad setting, and not once for each file.
-        check_size(1, 1, 1, self.settings["scale"])
+        check_size(1, 1, 1, scale)
+        voxel = checked_voxel(self.settings.get("voxel"))
         choose_device(self.settings["device"])
         names = ("method", "effort", "seed", "options", "denoiser", "denoiser_options", "loss")
         model = build_method(**{name: self.settings[name] for name in names})
         saves = any(job.start for job in self.jobs)
         require(not saves or hasattr(model, "start"), "only the default method has a network for --save-start")
+        in_depth = as_method(model).takes_volumes and scale == 1 and self.settings["operator"] is None
+        self.divider = Divider(kernel, voxel, scale, scale, not self.settings["trust_kernel"], in_depth)
 
     def run(self, tell: Callable[[Record], None], observer: Observer) -> int:
         """Do this process's share of the jobs, and tell a record of each, in their order.
@@ -100,9 +99,9 @@ class Batch:
         workers.run(tasks(), most)
         return rank.total(sum(failed))
 
-    def stamp(self, source: Path) -> str:
+    def stamp(self, source: Path, has_volumes: bool = False) -> str:
         """Names the input's bytes and the settings. It is stored in the output, so its form must not change."""
-        kernel = self.kernel.tolist() if isinstance(self.kernel, np.ndarray) else self.kernel
+        kernel = self.divider.kernel.identity(briefly=has_volumes)
         options = {key: _digest(value) if key == "start" else value for key, value in self.settings["options"].items()}
         mask = _digest(self.settings["mask"])
         settings = self.settings | {"kernel": kernel, "device": None, "mask": mask, "options": options}
@@ -126,23 +125,22 @@ class _File:
         self.fractions: dict[int, float] = {}
         self.summaries: dict[int, Record] = {}
         self.extras: dict[Path, bytes] = {}
-        self.kernel, self.notes = batch.kernel, list[str]()
+        self.parts, self.notes = list[Part](), device_warnings(batch.settings["device"])
 
     def fraction(self) -> float:
         return 1.0 if self.record else self.pages_done / self.pages
 
     def tasks(self, device: torch.device, files: int, most: int) -> Iterator[Task]:
-        """One for each page that is needed, where ``most`` may run at once, and the batch has so many files."""
+        """One for each part that is needed, where ``most`` may run at once, and the batch has so many files."""
         settings = self.batch.settings
         keywords = {key: value for key, value in settings.items() if key not in _FILE_SETTINGS}
         try:
             self._open()
-            keywords |= {"kernel": self.kernel, "device": device}
             at_once = min(files * self.pages, most)
-            for number, page in enumerate(() if self.record else islice(self.draft.measurements(), self.pages)):
-                mask = self.batch.masks[number % len(self.batch.masks)] if self.batch.masks else None
+            for number, part in enumerate(() if self.record else self.parts[: self.pages]):
+                page, own = self.draft.measurement(part.pages), {"device": device, "mask": self._mask(part)}
                 yield Task(
-                    partial(_restore_page, page, keywords | {"mask": mask}, self.job if number == 0 else None),
+                    partial(_restore_page, page, keywords | part.keywords | own, self.job if number == 0 else None),
                     threads=machine.threads_each(at_once, page[..., 0].size * settings["scale"] ** 2),
                     memory=_FIT_BYTES + _SAMPLE_BYTES * page.size * settings["scale"] ** 2,
                     is_alone=at_once == 1,
@@ -158,32 +156,39 @@ class _File:
     def _open(self) -> None:
         job, batch = self.job, self.batch
         require(job.source.is_file(), f"{job.source}: no such file")
-        self.stamp = batch.stamp(job.source)
+        scale, divider = batch.settings["scale"], batch.divider
+        read = cache(partial(read_picture, job.source, scale, batch.settings["axes"], divider.check_header))
+        divided = cache(lambda: divider.parts(read()))
+        # A volume's kernel has too many weights to spell out, and only the image tells it from one of many channels.
+        self.stamp = batch.stamp(job.source, divider.kernel.is_bulky and divided()[0][0].is_volume)
         # Such an output may have been edited since, so it is kept even if its report is still to be drawn.
         self.is_done = not batch.overwrite and is_stamped(job.output, self.stamp)
         if self.is_done and all(path.exists() for path in job.extras()):
             self._end("skipped")
             return
-        scale = batch.settings["scale"]
-        picture = read_picture(job.source, scale, batch.settings["axes"])
-        self.draft = Draft(picture, job.output, scale, batch.settings["dtype"])
-        self.pages = 1 if self.is_done else len(self.draft)
-        masks = len(batch.masks)
-        require(masks in (0, 1, len(self.draft)), f"the mask has {masks} pages, and the image {len(self.draft)}")
-        self._fit_kernel_to(pixel_size(picture))
+        self.draft = Draft(read(), job.output, scale, batch.settings["dtype"])
+        self.parts, notes = divided()
+        self.notes += notes
+        self.pages = 1 if self.is_done else len(self.parts)
+        masks, depths = len(batch.masks), {len(part.pages) for part in self.parts}
+        require(
+            masks in (0, 1, len(self.draft)) or depths == {masks},
+            f"the mask has {masks} pages, and the image {len(self.draft)}",
+        )
         self.unwritten = [path for path in job.extras() if not (self.is_done and path.exists())]
         for path in [job.output] * (not self.is_done) + self.unwritten:
             claim(path, batch.overwrite)
 
-    def _fit_kernel_to(self, pixel: PixelSize | None) -> None:
-        own, scale = self.batch.kernel_pixel, self.batch.settings["scale"]
-        if own is None or pixel is None or own.unit != pixel.unit:
-            return
-        ratios = own.down * scale / pixel.down, own.across * scale / pixel.across
-        if max(abs(ratio - 1) for ratio in ratios) > _SAME_SIZE:
-            self.kernel = resampled(self.kernel, ratios)
-            sizes = f"{own.across:.4g} {own.unit} to the result's {pixel.across / scale:.4g}"
-            self.notes.append(f"the kernel was resampled from its pixels of {sizes}")
+    def _mask(self, part: Part) -> np.ndarray | None:
+        """The mask has one page, or one for each of the file's, or one for each of a volume's."""
+        masks = self.batch.masks
+        if len(masks) < 2:
+            return None if not masks else masks[0][None] if part.is_volume else masks[0]
+        chosen = [masks[page] for page in part.pages] if len(masks) == len(self.draft) else masks
+        return np.stack(np.broadcast_arrays(*map(np.atleast_3d, chosen))) if part.is_volume else chosen[0]
+
+    def _name(self, number: int) -> str:
+        return f"{'volume' if self.parts[number].is_volume else 'page'} {number + 1}"
 
     def _advance(self, number: int, fraction: float) -> None:
         self.pages_done += fraction - self.fractions.get(number, 0.0)
@@ -194,10 +199,10 @@ class _File:
         if self.record:  # another page has failed
             return
         if isinstance(page, Failure):
-            self._fail(Failure(f"page {number + 1}: {page.message}") if self.pages > 1 else page)
+            self._fail(Failure(f"{self._name(number)}: {page.message}") if self.pages > 1 else page)
         else:
             try:
-                self.draft.put(number, page.image)
+                self.draft.put(self.parts[number].pages, page.image)
                 self.summaries[number] = page.summary
                 self.extras |= page.extras
                 if len(self.summaries) == self.pages:
@@ -222,11 +227,13 @@ class _File:
             return
         pages = [self.summaries[number] for number in range(self.pages)]
         for page in pages:
-            page["settings"] |= self.batch.settings | {"device": page["settings"]["device"]}
+            page["settings"] |= self.batch.settings | {key: page["settings"][key] for key in ("device", "voxel")}
         record = pages[0] | {"dtype": picture.stacks[0].pixels.dtype.name, "versions": versions()}
         if len(pages) > 1:
             record["pages"], record["seconds"] = pages, sum(page["seconds"] for page in pages)
-            record["warnings"] = [f"page {n}: {text}" for n, page in enumerate(pages, 1) for text in page["warnings"]]
+            record["warnings"] = [
+                f"{self._name(n)}: {text}" for n, page in enumerate(pages) for text in page["warnings"]
+            ]
         self._end("restored", **record | {"warnings": [*self.notes, *record["warnings"], *picture.notes]})
 
     def _fail(self, failure: Failure) -> None:

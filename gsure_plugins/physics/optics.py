@@ -11,7 +11,8 @@ from gsure_plugins.physics.kernels import disk
 
 _MOST_TAPS = (129, 257, 257)
 _MOST_PARTS = 5  # of a voxel, along each axis
-_CONFOCAL_REACH = 4  # axial resolutions. The pinhole leaves under 1% of the light beyond.
+_COARSEST = 25  # lateral resolutions
+_CONFOCAL_REACH = 4  # axial resolutions. The pinhole passes little light from farther.
 _EXCITATION = 0.93  # of the emitted wavelength: a usual dye's Stokes shift
 
 
@@ -76,7 +77,9 @@ class _Grid:
         reach: float,
     ) -> None:
         require(1 <= index <= 2, f"the refractive index must be from 1 to 2, not {index}")
-        require(0 < aperture < index, f"the numerical aperture must lie between 0 and the index {index}, not {aperture}")
+        require(
+            0 < aperture < index, f"the numerical aperture must lie between 0 and the index {index}, not {aperture}"
+        )
         _check_wavelength(wavelength)
         require(
             len(voxel) == 3 and all(0 < side < math.inf for side in voxel),
@@ -85,6 +88,10 @@ class _Grid:
         self.aperture, self.index = aperture, index
         along = math.sqrt(index**2 - aperture**2)
         axial, lateral = wavelength / (index - along), wavelength / (2 * aperture)
+        require(
+            max(voxel[1:]) < _COARSEST * lateral,
+            f"pixels of {max(voxel[1:]):g} µm are far coarser than this blur; is the voxel in micrometres?",
+        )
         depth = min(reach * axial, min(size[0], _MOST_TAPS[0]) * voxel[0] / 2)
         radius = 8 * lateral + depth * min(aperture / along, 2 if reach == math.inf else 1)
         self.taps = [

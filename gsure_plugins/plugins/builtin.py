@@ -26,6 +26,8 @@ def gsure_kernels() -> list[Kernel]:
         Kernel("motion", f"{_PHYSICS}.kernels:motion", "motion:LENGTH,DEGREES, a straight line"),
         Kernel("bicubic", f"{_PHYSICS}.kernels:bicubic", "Pillow's bicubic reduction"),
         Kernel("lanczos", f"{_PHYSICS}.kernels:lanczos", "Pillow's Lanczos-3 reduction"),
+        Kernel("widefield", f"{_PHYSICS}.optics:widefield", "widefield:NA,WAVELENGTH,INDEX, a microscope's in 3-D"),
+        Kernel("confocal", f"{_PHYSICS}.optics:confocal", "confocal:NA,WAVELENGTH,INDEX,PINHOLE, likewise"),
     ]
 
 

@@ -25,7 +25,11 @@ class Operator(Record):
 
 
 class Kernel(Record):
-    """``target(*numbers)`` returns a 2-D array; the numbers follow the colon in ``name:1,2``."""
+    """``target(*numbers)`` returns a 2-D array; the numbers follow the colon in ``name:1,2``.
+
+    A target with the keyword ``voxel`` gets the sides along Z, Y and X in micrometres, and returns a ``(d, h, w)``
+    array. With ``size``, it also gets the stack's shape.
+    """
 
     kind = "kernel"
 
