@@ -3,9 +3,10 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from gsure_plugins.arrays import check_sigma, checked_mask, full_range, to_float
 from gsure_plugins.by_name import Options, build_method, choose_device, device_warnings, memory_remedy
 from gsure_plugins.diagnosis import NEGATIVE_RISK, mask_warnings, residual_warnings
 from gsure_plugins.errors import InputError, RestorationWarning, require
-from gsure_plugins.fitting import Method, Observer, as_method
+from gsure_plugins.fitting import Method, Observer, Progress, as_method
 from gsure_plugins.fitting.method import Run
 from gsure_plugins.fitting.outcome import ignore, one_of
 from gsure_plugins.given_kernel import shift_warnings
@@ -116,43 +117,14 @@ def restore(
     with memory_remedy(), seeded(seed, device):
         physics, repairs = intake.physics(scale, device, trust_kernel=trust_kernel, centre_kernel=centre_kernel)
         intake = intake.measured_by(physics, device)
-    layout, counts = intake.layout, intake.counts
+    layout = intake.layout
     ignored = checked_mask(mask, image, layout)
     if sigma is not None or not isinstance(operator, Physics):
         physics.noise_model = ZeroNoise() if sigma is None else SensorNoise(sigma)
     model = model if model.bounded_memory or len(layout.spatial) > 2 else Tiled(model, seed=seed)
     plan = _plan(model, intake, trust_kernel)
 
-    values, frames = to_float(stored), []
-    for index in np.ndindex(counts):
-        frame = layout.frames(values)[index]
-        if ignored is not None:
-            hidden = layout.frames(ignored)
-            own = tuple(min(number, n - 1) for number, n in zip(index, hidden.shape, strict=False))
-            plan = replace(plan, mask=to_tensor(hidden[own], device))
-        watcher = one_of(observer, len(frames), math.prod(counts)) if counts and observer is not ignore else observer
-        try:
-            with memory_remedy():
-                run = model.runs(to_tensor(frame, device), physics, plan, watcher)[0]
-                frames.append(_result(run, frame, isinstance(physics.noise_model, ZeroNoise)))
-        except InputError as error:
-            if not frames:
-                raise
-            raise InputError(f"{layout.name_of(index)}: {error}") from error
-        del run  # it holds several copies of a volume
-        if len(frames) > 1:
-            frames[-1] = replace(frames[-1], network=None)
-
-    result = joined(frames, layout, counts, values)
-    if stored.dtype.kind != "f":
-        # Deconvolution raises peaks, and data deeper than 8 bits are measured as well as looked at.
-        has_peaks = stored.itemsize > 1 and (kernel is not None or scale > 1 or operator is not None)
-        np.clip(result.image, -1 if stored.dtype.kind == "i" else 0, None if has_peaks else 1, out=result.image)
-    messages += repairs
-    messages += [] if result.kernel is None or trust_kernel else shift_warnings(result.kernel, result.settings["scale"])
-    messages += mask_warnings(mask) + result.warnings
-    for message in messages:
-        warnings.warn(message, RestorationWarning, stacklevel=2)
+    values, frames = to_float(stored), list[Result]()
     settings = {
         "method": method if isinstance(method, str) else type(method).__name__,
         "kernel": _name_of(intake.kernel),
@@ -161,13 +133,61 @@ def restore(
         "voxel": intake.voxel,
         "device": str(device),
     }
-    return replace(
-        result,
-        sigma=result.sigma if sigma is None else float(sigma),
-        seconds=time.perf_counter() - started,
-        settings=settings | result.settings | ({} if isinstance(operator, Physics) else {"scale": int(scale)}),
-        warnings=messages,
-    )
+    for frame in _restored(values, ignored, intake, model, physics, plan, device, observer):
+        shifts = [] if frame.kernel is None or trust_kernel else shift_warnings(frame.kernel, frame.settings["scale"])
+        frame.warnings[:0] = messages + repairs + shifts + mask_warnings(mask)
+        frame.settings.update(
+            settings | frame.settings | ({} if isinstance(operator, Physics) else {"scale": int(scale)})
+        )
+        level = frame.sigma if sigma is None else float(sigma)
+        frames.append(replace(frame, sigma=level, network=None if frames else frame.network))
+
+    result = joined(frames, layout, intake.counts, values, time.perf_counter() - started)
+    if stored.dtype.kind != "f":
+        # Deconvolution raises peaks, and data deeper than 8 bits are measured as well as looked at.
+        has_peaks = stored.itemsize > 1 and (kernel is not None or scale > 1 or operator is not None)
+        np.clip(result.image, -1 if stored.dtype.kind == "i" else 0, None if has_peaks else 1, out=result.image)
+    for message in result.warnings:
+        warnings.warn(message, RestorationWarning, stacklevel=2)
+    return result
+
+
+def _restored(
+    values: np.ndarray,
+    ignored: np.ndarray | None,
+    intake: Intake,
+    model: Method,
+    physics: Physics,
+    plan: Plan,
+    device: torch.device,
+    observer: Observer,
+) -> Iterator[Result]:
+    """Each frame's result. Frames that share a mask go to the method together, as many as it takes at once."""
+    layout, counts = intake.layout, intake.counts
+    frames, hidden = layout.frames(values), None if ignored is None else layout.frames(ignored)
+    shares_mask = hidden is None or math.prod(hidden.shape[: len(counts)]) == 1
+    size = model.at_once(layout.first(values).size, device) if shares_mask else 1
+    groups = list(batched(np.ndindex(counts), size))  # noqa: B911
+    for done, group in enumerate(groups):
+        if hidden is not None:
+            own = tuple(min(number, n - 1) for number, n in zip(group[0], hidden.shape, strict=False))
+            plan = replace(plan, mask=to_tensor(hidden[own], device))
+        watcher = one_of(observer, done, len(groups)) if counts and observer is not ignore else observer
+        try:
+            with memory_remedy():
+                y = to_tensor(frames[group[0]], device)
+                y = torch.cat([y, *(to_tensor(frames[index], device) for index in group[1:])]) if group[1:] else y
+                runs = model.runs(y, physics, plan, ignore if group[1:] else watcher)
+                # Each run is let go at once, since it holds several copies of a volume.
+                results = [_result(runs.pop(0), frames[i], isinstance(physics.noise_model, ZeroNoise)) for i in group]
+        except InputError as error:
+            if not done:
+                raise
+            names = dict.fromkeys(layout.name_of(index) for index in (group[0], group[-1]))
+            raise InputError(f"{' to '.join(names)}: {error}") from error
+        if group[1:]:
+            watcher(Progress(1, 1))
+        yield from results
 
 
 def _plan(model: Method, intake: Intake, trust_kernel: bool) -> Plan:
@@ -198,6 +218,7 @@ def _result(run: Run, frame: np.ndarray, is_estimated: bool) -> Result:
         image=to_frame(outcome.image, frame.dtype),
         sigma=sigma,
         risk=risk if risk >= 0 else math.nan,
+        risk_error=outcome.risk_error if risk >= 0 else math.nan,
         history=outcome.history,
         seconds=0.0,
         noise={**given.noise.describe(), "estimated": is_estimated},

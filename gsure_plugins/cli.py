@@ -166,7 +166,7 @@ def degrade(
     operator_option: OperatorOptions = None,
 ) -> None:
     """Blur, reduce and add noise to an image file, as `restore` assumes."""
-    settings = {"kernel": _one_or_all(kernel), "scale": scale, "sigma": _level(sigma), "seed": seed}
+    settings: dict[str, Any] = {"kernel": _one_or_all(kernel), "scale": scale, "sigma": _level(sigma), "seed": seed}
     settings |= _layout(dtype, axes, voxel) | {"operator": operator, "operator_options": _keywords(operator_option)}
     require(source.is_file(), f"{source}: no such file")
     from gsure_plugins import jobs

@@ -19,7 +19,7 @@ from gsure_plugins.physics.convert import image_size
 from gsure_plugins.physics.kernels import Weights
 from gsure_plugins.volumes import gains_from_volume, needs_volume
 
-Operator = str | Physics | None
+type Operator = str | Physics | None
 SHAPE_ERRORS = (ValueError, RuntimeError, IndexError, AssertionError)
 """What operators raise at an array of the wrong shape."""
 

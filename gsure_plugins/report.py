@@ -40,6 +40,7 @@ class Result:
         sigma: The noise's standard deviation; its root mean square if it depends on the signal.
         risk: The estimated mean squared error in the part of the image that the measurement determines. NaN if the
             method has no estimate, or if it came out negative.
+        risk_error: The standard error of ``risk``. Only the default method estimates one.
         history: ``(step, risk)`` pairs.
         noise: The model's name and parameters, and whether it was estimated.
         settings: The method, kernel, effort, seed, voxel and device that were used, and whether it was a ``volume``.
@@ -51,6 +52,7 @@ class Result:
             that were found are listed, of ``"missing"``, ``"masked"``, ``"overlay"``, ``"unexplained"``,
             ``"defect"`` and ``"clipped"``.
         network: The default method's, as adapted to this image. It can be the ``start`` for further images.
+        frames: The `summary` of each time point or plane that was restored on its own.
     """
 
     image: np.ndarray = field(repr=False)
@@ -66,6 +68,8 @@ class Result:
     kernel: np.ndarray | None = field(repr=False)
     flagged: dict[str, np.ndarray] = field(repr=False, default_factory=dict)
     network: "nn.Module | None" = field(repr=False, default=None)
+    risk_error: float = math.nan
+    frames: list[dict[str, Any]] = field(repr=False, default_factory=list)
     _layouts: tuple[Layout, Layout] = field(repr=False, default=(Layout("YXC"), Layout("YXC")))
 
     def summary(self) -> dict[str, Any]:
@@ -75,6 +79,7 @@ class Result:
             "sigma": self.sigma,
             "noise": self.noise,
             "risk": self.risk if math.isfinite(self.risk) else None,
+            "risk_error": self.risk_error if math.isfinite(self.risk_error) else None,
             "flagged": {kind: int(where.sum()) for kind, where in self.flagged.items()},
             "seconds": self.seconds,
             "warnings": self.warnings,
@@ -122,7 +127,9 @@ class Result:
         return np.where(hidden[..., None], np.nan, image) if hidden.shape == image.shape[:-1] else image
 
 
-def joined(frames: list[Result], layout: Layout, counts: tuple[int, ...], measurement: np.ndarray) -> Result:
+def joined(
+    frames: list[Result], layout: Layout, counts: tuple[int, ...], measurement: np.ndarray, seconds: float
+) -> Result:
     """One result in the input's ``layout``, from those of its frames."""
     first, of_image = frames[0], layout.holding(frames[0].image)
     nothing = np.broadcast_to(False, first.measurement.shape)
@@ -136,6 +143,9 @@ def joined(frames: list[Result], layout: Layout, counts: tuple[int, ...], measur
         image=of_image.joined([frame.image for frame in frames], counts),
         sigma=math.hypot(*(frame.sigma for frame in frames)) / math.sqrt(len(frames)),
         risk=sum(frame.risk for frame in frames) / len(frames),
+        risk_error=math.hypot(*(frame.risk_error for frame in frames)) / len(frames),
+        seconds=seconds,
+        frames=[replace(frame, seconds=seconds / len(frames)).summary() for frame in frames],
         warnings=[text if len(at) >= len(frames) else f"{'; '.join(at)}: {text}" for text, at in places.items()],
         measurement=measurement,
         residual=layout.joined([frame.residual for frame in frames], counts),

@@ -17,7 +17,8 @@ from gsure_plugins import jobs
 from gsure_plugins.errors import InputError
 from gsure_plugins.models import LearntDenoiser, SelfTrainedGSURE
 from gsure_plugins.models.efforts import EFFORTS
-from gsure_plugins.models.self_trained.weights import START, read_weights
+from gsure_plugins.models.self_trained.network import Network
+from gsure_plugins.models.self_trained.weights import STARTS, read_weights
 from gsure_plugins.pretraining import training
 from gsure_plugins.pretraining.scenes import scene
 
@@ -27,8 +28,8 @@ def same_weights(first, second):
 
 
 def test_the_start_is_small_and_holds_only_numbers():
-    with np.load(START, allow_pickle=False) as arrays:
-        assert {array.dtype.kind for array in arrays.values()} == {"f"} and START.stat().st_size < 8e6
+    with np.load(STARTS[2], allow_pickle=False) as arrays:
+        assert {array.dtype.kind for array in arrays.values()} == {"f"} and STARTS[2].stat().st_size < 8e6
 
 
 def test_a_file_with_pickled_code_is_refused_unrun(tmp_path):
@@ -44,7 +45,7 @@ def test_a_file_with_pickled_code_is_refused_unrun(tmp_path):
 
 def test_instant_adapts_nothing():
     result = gp.restore(noisy(photo(48), 0.05), effort="instant")
-    assert same_weights(result.network, read_weights(START)) and result.history == [(0, result.risk)]
+    assert same_weights(result.network, read_weights(STARTS[2])) and result.history == [(0, result.risk)]
 
 
 def test_an_adaptation_that_raises_the_risk_is_undone():
@@ -141,7 +142,7 @@ def test_a_short_training_beats_the_untrained_network(gsure):
     assert gsure("pretrain", "-o", "start.npz", "--steps", 60, "--scenes", 4)[0] == 0
     x, y, physics = problem(sigma=0.08)
     effort = replace(EFFORTS["instant"], polish=0)
-    trained, untrained = (SelfTrainedGSURE(effort, start=s)(y, physics) for s in ("start.npz", training.Network()))
+    trained, untrained = (SelfTrainedGSURE(effort, start=s)(y, physics) for s in ("start.npz", Network()))
     assert psnr(trained, x) > psnr(untrained, x) + 0.2
 
 
@@ -151,6 +152,6 @@ def test_the_command_keeps_a_start_and_knows_it_by_its_contents(gsure):
     assert gsure(*command, "first.npy", "--option", "steps=3", "--save-start", "start.npz")[0] == 0
     for status in ("restored", "skipped"):
         assert json.loads(gsure(*command, "second.npy", "--option", "start=start.npz")[1])["status"] == status
-    gp.save_start(training.Network(), "start.npz")
+    gp.save_start(Network(), "start.npz")
     assert "exists" in gsure(*command, "second.npy", "--option", "start=start.npz")[2]
     assert "only the default method" in gsure(*command, "third.npy", "--method", "dip", "--save-start", "a.npz")[2]

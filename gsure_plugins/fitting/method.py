@@ -1,5 +1,6 @@
 """The contract that every method keeps: batches, seeds, gradient modes, borders and noise levels."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,8 +21,9 @@ from gsure_plugins.numerics.grids import corner
 from gsure_plugins.numerics.tensors import Measurement, parts, seeded
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 from gsure_plugins.physics.base import checked_threshold
+from gsure_plugins.physics.complex import given_image
 from gsure_plugins.problem import Plan, Prepared, Problem, prepare
-from gsure_plugins.problem.batches import single_samples
+from gsure_plugins.problem.batches import as_called, single_samples
 from gsure_plugins.problem.blocks import block_with_margins, part_of, solve_in_blocks
 from gsure_plugins.problem.borders import has_real_borders
 from gsure_plugins.problem.problem import UNKNOWN
@@ -66,7 +68,15 @@ class Method(Reconstructor):
     def forward(
         self, y: Measurement, physics: Physics, x_gt: Tensor | None = None, compute_metrics: bool = False, **kwargs: Any
     ) -> Any:
-        """Restore a batch. With ``compute_metrics``, also return curves for each image; ``x_gt`` only scores."""
+        """Restore a batch.
+
+        Keywords such as ``filter`` or ``sigma`` update a copy of the physics, as in ``physics(x, **kwargs)``. One that
+        would change nothing is refused.
+
+        Returns:
+            The images, in ``y``'s precision and on its device. With ``compute_metrics``, also each image's curves of
+            ``"risk"`` and ``"psnr"``, for which alone ``x_gt`` is used.
+        """
         curves: list[list[Progress]] = []
 
         def record(progress: Progress) -> None:
@@ -74,15 +84,16 @@ class Method(Reconstructor):
                 curves.append([])
             curves[-1].append(progress)
 
-        outcomes = self.solve(y, physics, record if compute_metrics else ignore)
+        outcomes = self.solve(y, physics, record if compute_metrics else ignore, **kwargs)
         for message in (message for outcome in outcomes for message in outcome.warnings):
             warnings.warn(message, RestorationWarning, stacklevel=2)
-        x = torch.cat([outcome.image for outcome in outcomes]).to(parts(y)[0].dtype)
+        x, dtype = torch.cat([outcome.image for outcome in outcomes]), parts(y)[0].dtype
+        x = x.to(dtype if x.is_complex() else dtype.to_real())
         if not compute_metrics:
             return x
         metrics = {"risk": [[risk for _, risk in outcome.history] for outcome in outcomes]}
         if x_gt is not None:
-            if len(curves) != len(x):
+            if len(curves) != len(x) or x.is_complex():
                 curves = [[] for _ in x]
             metrics["psnr"] = [
                 [psnr(p.image, truth) for p in curve if p.image is not None] + [psnr(final, truth)]
@@ -90,9 +101,14 @@ class Method(Reconstructor):
             ]
         return x, {name: values for name, values in metrics.items() if all(values)}
 
-    def solve(self, y: Measurement, physics: Physics, observer: Observer = ignore) -> list[Outcome]:
-        """Restore a batch and return all that is known about each image."""
-        return [run.outcome for run in self.runs(y, physics, self.plan(), observer)]
+    def solve(self, y: Measurement, physics: Physics, observer: Observer = ignore, **kwargs: Any) -> list[Outcome]:
+        """As a call, but it returns an `Outcome` for each image, with its risk, history and warnings."""
+        method = copy.copy(self)
+        physics, method.sigma = as_called(physics, self.sigma, kwargs)
+        outcomes = [run.outcome for run in method.runs(y, physics, self.plan(), observer)]
+        images = given_image(torch.cat([outcome.image for outcome in outcomes]), y, physics).split(1)
+        # A complex entry's squared error is that of two real ones.
+        return [o.in_units(x, 1 + x.is_complex()) for o, x in zip(outcomes, images, strict=True)]
 
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         """Restore one float32 measurement. The operator is a private copy, and the random state is seeded."""
@@ -110,8 +126,8 @@ class Method(Reconstructor):
         """What this method asks of the preparation."""
         return Plan(threshold=self.threshold, needs_margin=self.needs_margin)
 
-    def at_once(self, y: Tensor) -> int:
-        """How many images of a batch to give to `solve_problems` together."""
+    def at_once(self, samples: int, device: torch.device) -> int:
+        """How many measurements of so many samples to give to `solve_problems` together."""
         return 1
 
     def solve_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
@@ -121,7 +137,7 @@ class Method(Reconstructor):
     def runs(self, y: Measurement, physics: Physics, plan: Plan, observer: Observer) -> list[Run]:
         """An observer watches one image after another, so with one they are restored in turn."""
         with torch.inference_mode(False), torch.enable_grad():
-            count = self.at_once(parts(y)[0]) if observer is ignore else 1
+            count = self.at_once(parts(y)[0][0].numel(), parts(y)[0].device) if observer is ignore else 1
             return [
                 self._with_shadows(run, *sample, plan)
                 for samples in batched(single_samples(y, physics, self.sigma), count)  # noqa: B911
@@ -176,8 +192,7 @@ class Method(Reconstructor):
             block, unscale = rescale(block, plan.units(part))
             outcome = self.solve_problem(block, one_of(observer, done, count))
             residual = Reviser(block).standardised(outcome.image)[corner(size)]
-            risk = outcome.risk * _risk_unit(block) / _risk_unit(problem)
-            outcomes.append(replace(outcome, image=torch.empty(0), risk=risk))
+            outcomes.append(outcome.in_units(torch.empty(0), _risk_unit(block) / _risk_unit(problem)))
             observer(Progress(done + 1, count))
             return unscale(unembed(outcome.image)), residual
 
@@ -193,10 +208,7 @@ def _risk_unit(problem: Problem) -> float:
 def _undone(prepared: Prepared, solved: Outcome) -> Run:
     if not solved.image.isfinite().all():
         raise DivergenceError("the method returned NaN or infinity")
-    unit = _risk_unit(prepared.problem)
-    history = [(step, risk * unit) for step, risk in solved.history]
-    outcome = replace(solved, image=prepared.undo(solved.image), risk=solved.risk * unit, history=history)
-    return Run(outcome, prepared, solved.image)
+    return Run(solved.in_units(prepared.undo(solved.image), _risk_unit(prepared.problem)), prepared, solved.image)
 
 
 class NetworkMethod(Method):
@@ -256,5 +268,6 @@ def as_method(model: Callable[..., Tensor], seed: int = 0) -> Method:
 
 
 def psnr(x: Tensor, truth: Tensor) -> float:
-    """Over all channels with no border crop, after clipping ``x`` to 0–1."""
+    """Over all channels with no border crop, after clipping ``x`` to 0–1. Complex images count by magnitude."""
+    x, truth = (image.abs() if image.is_complex() else image for image in (x, truth))
     return float(PSNR()(x.clamp(0, 1).reshape(1, 1, -1), truth.to(x).reshape(1, 1, -1)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from torch import Tensor, nn
@@ -40,6 +40,7 @@ class Outcome:
         runner: ``"eager"``, ``"cuda-graph"``, or ``"eager: "`` and why no graph was captured.
         warnings: Reasons not to trust the image.
         network: The default method's, as adapted to the image. It can be the ``start`` for further images.
+        risk_error: The standard error of ``risk``, where the method estimates one.
     """
 
     image: Tensor
@@ -48,9 +49,16 @@ class Outcome:
     runner: str = "eager"
     warnings: list[str] = field(default_factory=list)
     network: nn.Module | None = field(default=None, repr=False)
+    risk_error: float = math.nan
+
+    def in_units(self, image: Tensor, unit: float) -> "Outcome":
+        """With another image, and its risks multiplied by ``unit``."""
+        history = [(step, risk * unit) for step, risk in self.history]
+        return replace(self, image=image, risk=self.risk * unit, risk_error=self.risk_error * unit, history=history)
 
 
 def joined(image: Tensor, parts: Sequence[Outcome]) -> Outcome:
     """The outcome for an image that was put together from equal parts."""
     warnings = list(dict.fromkeys(message for part in parts for message in part.warnings))
-    return Outcome(image, fmean(part.risk for part in parts), runner=parts[0].runner, warnings=warnings)
+    risk, error = fmean(part.risk for part in parts), math.hypot(*(part.risk_error for part in parts)) / len(parts)
+    return replace(parts[-1], image=image, risk=risk, risk_error=error, history=[], warnings=warnings)

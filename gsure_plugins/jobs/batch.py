@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
 from io import BytesIO
+from itertools import batched, groupby
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,12 +35,12 @@ Record = dict[str, Any]
 _FILE_SETTINGS = ("dtype", "axes")
 # What a fit may need, for the networks and for each sample of the result.
 _FIT_BYTES, _SAMPLE_BYTES = 10**9, 56
-_STEPS_A_FILE = 1000
+_STEPS_A_FILE, _GPU_PAGES = 1000, 16
 
 
-class _Page(NamedTuple):
-    image: np.ndarray
-    summary: Record
+class _Pages(NamedTuple):
+    images: list[np.ndarray]
+    summaries: list[Record]
     extras: dict[Path, bytes]
 
 
@@ -137,21 +138,33 @@ class _File:
         try:
             self._open()
             at_once = min(files * self.pages, most)
-            for number, part in enumerate(() if self.record else self.parts[: self.pages]):
-                page, own = self.draft.measurement(part.pages), {"device": device, "mask": self._mask(part)}
+            for numbers in () if self.record else self._together(device):
+                part, job = self.parts[numbers[0]], self.job if numbers[0] == 0 else None
+                page = self.draft.measurement(part.pages)
+                own: dict[str, Any] = {"device": device, "mask": self._mask(part)}
+                if len(numbers) > 1:
+                    page = np.ma.stack([self.draft.measurement(self.parts[number].pages) for number in numbers])
+                    own["axes"] = "TYXC"
                 yield Task(
-                    partial(_restore_page, page, keywords | part.keywords | own, self.job if number == 0 else None),
+                    partial(_restore_pages, page, keywords | part.keywords | own, job),
                     threads=machine.threads_each(at_once, page[..., 0].size * settings["scale"] ** 2),
                     memory=_FIT_BYTES + _SAMPLE_BYTES * page.size * settings["scale"] ** 2,
                     is_alone=at_once == 1,
-                    on_progress=partial(self._advance, number),
-                    on_end=partial(self._take, number),
+                    on_progress=partial(self._advance, numbers),
+                    on_end=partial(self._take, numbers),
                 )
                 if self.record:  # another page has failed
                     break
         except Exception as error:  # decoders may raise anything
             self._fail(Failure.of(error))
         self.changed()
+
+    def _together(self, device: torch.device) -> Iterator[tuple[int, ...]]:
+        """The parts' numbers, in groups. A GPU takes a stack's pages as a batch."""
+        for _, same in groupby(range(self.pages), lambda number: id(self.parts[number].keywords)):
+            numbers = list(same)
+            is_batch = device.type == "cuda" and not self.batch.masks and not self.parts[numbers[0]].is_volume
+            yield from batched(numbers, _GPU_PAGES if is_batch else 1)  # noqa: B911
 
     def _open(self) -> None:
         job, batch = self.job, self.batch
@@ -187,29 +200,32 @@ class _File:
         chosen = [masks[page] for page in part.pages] if len(masks) == len(self.draft) else masks
         return np.stack(np.broadcast_arrays(*map(np.atleast_3d, chosen))) if part.is_volume else chosen[0]
 
-    def _name(self, number: int) -> str:
-        return f"{'volume' if self.parts[number].is_volume else 'page'} {number + 1}"
+    def _name(self, *numbers: int) -> str:
+        if len(numbers) > 1:
+            return f"pages {numbers[0] + 1} to {numbers[-1] + 1}"
+        return f"{'volume' if self.parts[numbers[0]].is_volume else 'page'} {numbers[0] + 1}"
 
-    def _advance(self, number: int, fraction: float) -> None:
-        self.pages_done += fraction - self.fractions.get(number, 0.0)
-        self.fractions[number] = fraction
+    def _advance(self, numbers: tuple[int, ...], fraction: float) -> None:
+        self.pages_done += len(numbers) * (fraction - self.fractions.get(numbers[0], 0.0))
+        self.fractions[numbers[0]] = fraction
         self.changed()
 
-    def _take(self, number: int, page: _Page | Failure) -> None:
+    def _take(self, numbers: tuple[int, ...], page: _Pages | Failure) -> None:
         if self.record:  # another page has failed
             return
         if isinstance(page, Failure):
-            self._fail(Failure(f"{self._name(number)}: {page.message}") if self.pages > 1 else page)
+            self._fail(Failure(f"{self._name(*numbers)}: {page.message}") if self.pages > 1 else page)
         else:
             try:
-                self.draft.put(self.parts[number].pages, page.image)
-                self.summaries[number] = page.summary
+                for number, image, summary in zip(numbers, page.images, page.summaries, strict=True):
+                    self.draft.put(self.parts[number].pages, image)
+                    self.summaries[number] = summary
                 self.extras |= page.extras
                 if len(self.summaries) == self.pages:
                     self._write()
             except Exception as error:  # encoders may raise anything
                 self._fail(Failure.of(error))
-        self._advance(number, 1.0)
+        self._advance(numbers, 1.0)
 
     def _write(self) -> None:
         job, overwrite = self.job, self.batch.overwrite
@@ -245,16 +261,18 @@ class _File:
         vars(self).pop("draft", None)  # the record may wait long for those before it, and the pixels need not
 
 
-def _restore_page(page: np.ndarray, keywords: dict[str, Any], job: Job | None, observer: Observer) -> _Page:
+def _restore_pages(page: np.ndarray, keywords: dict[str, Any], job: Job | None, observer: Observer) -> _Pages:
     with warnings.catch_warnings(action="ignore", category=RestorationWarning):  # they are in the summary
         result = api.restore(page, **keywords, observer=observer)
-    summary, files = result.summary(), {path: BytesIO() for path in (job.extras() if job else [])}
-    summary["settings"] = summary["settings"] | {"device": str(keywords["device"]), "threads": torch.get_num_threads()}
+    is_batch, files = keywords["axes"] == "TYXC", {path: BytesIO() for path in (job.extras() if job else [])}
+    images, summaries = (list(result.image), result.frames) if is_batch else ([result.image], [result.summary()])
+    for summary in summaries:
+        summary["settings"] = summary["settings"] | {"threads": torch.get_num_threads()}
     if job and job.report:
         result.plot().savefig(files[job.report], format=job.report.suffix[1:].lower())
     if job and job.start:
         write_weights(result.network, files[job.start])
-    return _Page(result.image, summary, {path: file.getvalue() for path, file in files.items()})
+    return _Pages(images, summaries, {path: file.getvalue() for path, file in files.items()})
 
 
 def _read_masks(path: Path) -> list[np.ndarray]:

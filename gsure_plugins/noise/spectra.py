@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import nnls
+import torch
 from torch import Tensor
 
 from gsure_plugins.noise.patches import Scene, sample_patches
@@ -77,7 +78,7 @@ class PatchSpectra:
 
     def quietest_cells(self, ranges: Ranges) -> float:
         """How a typical patch's quietest 4×4 cells compare with its median one, in variance. 0 with too few patches."""
-        chosen = np.any(self._within(ranges), 0)
+        chosen = torch.from_numpy(np.any(self._within(ranges), 0))
         if chosen.sum() < 20:
             return 0.0
         cells = self.colours[chosen, 0].unfold(1, 4, 4).unfold(2, 4, 4).flatten(3).var(3).flatten(1)

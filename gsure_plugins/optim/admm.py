@@ -97,8 +97,8 @@ class PnPADMM(Method):
             beta, levels = 0.6 * sigma**2, np.geomspace(max(_FIRST_STRENGTH, last), last, self.iterations)
         elif self.fidelity.method.inverts:
             level = min(max(3 * sigma, 10 / 255), _FIRST_STRENGTH)
-            beta, levels = 0.5 * level**2, np.array(level)
+            beta, levels = 0.5 * level**2, np.array([level])
         else:
-            beta, levels = 2 * sigma**2, np.array(max(2 * sigma, 20 / 255))
+            beta, levels = 2 * sigma**2, np.array([max(2 * sigma, 20 / 255)])
         rho = beta / levels**2 if self.rho is None else self.rho
         return self.beta or beta, np.broadcast_to(rho, self.iterations).astype(float)

@@ -64,11 +64,11 @@ def degradation(rng: Generator, device: torch.device) -> Degradation:
     sigma = np.array(
         [[log_uniform(rng, 0.012, 0.3) if sharp else log_uniform(rng, 0.0015, 0.18)] for sharp in is_sharp]
     )
-    sigma = sigma * np.exp(rng.normal(0, 0.25, (BATCH, channels)) * (rng.random((BATCH, 1)) < 0.15))
+    levels = (sigma * np.exp(rng.normal(0, 0.25, (BATCH, channels)) * (rng.random((BATCH, 1)) < 0.15))).tolist()
     if not is_camera:
-        return Degradation(physics, SensorNoise(sigma).to(device), photons=rng.random() < 0.2)
+        return Degradation(physics, SensorNoise(levels).to(device), photons=rng.random() < 0.2)
     grain = np.stack([_grain(rng, channels) for _ in range(BATCH)])
-    noise = SensorNoise(sigma, grain=grain, mixing=dct_basis(channels, torch.float32, torch.device("cpu")).T)
+    noise = SensorNoise(levels, grain=grain, mixing=dct_basis(channels, torch.float32, torch.device("cpu")).T)
     tone = np.exp(np.cumsum(rng.normal(rng.normal(0, 0.12, (BATCH, 1)), 0.15, (BATCH, 8)), 1))
     return Degradation(physics, noise.to(device), tone=torch.tensor(tone) if rng.random() < 0.7 else None)
 

@@ -63,7 +63,7 @@ def _layout(rng: Generator, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     canvas = Image.new("I", (side, side))
     pen = ImageDraw.Draw(canvas)
     for label in range(1, count):
-        outline = _outline(rng, kinds[label]) * radii[label] * np.exp(1j * angles[label])
+        outline = _outline(rng, int(kinds[label])) * radii[label] * np.exp(1j * angles[label])
         repeats = rng.integers(2, 9) if rng.random() < 0.03 else 1
         stride = radii[label] * rng.uniform(0.6, 2.5) * np.exp(1j * angles[label]) * 1j
         thickness = round(log_uniform(rng, 1, 3 + radii[label] / 5))

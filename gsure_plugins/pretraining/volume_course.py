@@ -2,7 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -65,10 +65,10 @@ class _BlurLesson:
         self.course, chosen = course, rng.integers(len(course.spreads), size=BATCH)
         self.world = ThresholdedBlur((1, *SCENE), torch.cat([course.spreads[index] for index in chosen]))
         self.physics, self.known = self.world.on_grid(*GRID), torch.zeros(BATCH, 1, *GRID, device=course.device)
-        levels = []
+        levels: list[Any] = []
         for known, index in zip(self.known, chosen, strict=True):
             sides = [max(n - margin, n // 2) for n, margin in zip(GRID, margins(course.extents[index]), strict=True)]
-            known[corner([sides[0] if rng.random() < 0.85 else rng.integers(4, sides[0] + 1), *sides[1:]])] = 1
+            known[corner([sides[0] if rng.random() < 0.85 else int(rng.integers(4, sides[0] + 1)), *sides[1:]])] = 1
             if rng.random() < 0.08:
                 known *= torch.rand_like(known[:, :1]) > rng.uniform(0, 0.1)
             is_sharp = max(course.extents[index]) == 1
@@ -155,12 +155,12 @@ def _point_spread(rng: Generator) -> np.ndarray:
     resolutions = wavelength / (index - math.sqrt(index**2 - aperture**2)), wavelength / (2 * aperture)
     step, pixel = (resolution * log_uniform(rng, 0.2, 0.95) for resolution in resolutions)
     taps = size if rng.random() < 0.45 else np.maximum(size * rng.uniform(0.2, 0.7) * rng.uniform(0.8, 1.2, 3), 3)
-    microscope = {"voxel": (step, pixel, pixel), "size": [int(n) for n in taps]}
+    microscope: dict[str, Any] = {"voxel": (step, pixel, pixel), "size": [int(n) for n in taps]}
     if kind < 0.58:
         spherical = rng.normal(0, 0.7) * (rng.random() < 0.4)
-        spread = partial(optics.widefield, aperture, wavelength, index, spherical)(**microscope)
+        spread = optics.widefield(aperture, wavelength, index, spherical, **microscope)
     elif kind < 0.73:
-        spread = partial(optics.confocal, aperture, wavelength, index, log_uniform(rng, 0.5, 3))(**microscope)
+        spread = optics.confocal(aperture, wavelength, index, log_uniform(rng, 0.5, 3), **microscope)
     elif kind < 0.88:
         lateral = log_uniform(rng, 0.6, 3)
         spread = ndimage.gaussian_filter(np.pad([[[1.0]]], 15), [log_uniform(rng, 0.4, 3.5), lateral, lateral])

@@ -1,18 +1,22 @@
 """Judge a model's answer on the training sample, with no ground truth."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss
+from gsure_plugins.loss.gsure import WIDE_STEP, ProjectedGSURELoss, Terms, estimate_with_error
 from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
 from gsure_plugins.models.self_trained.training_sample import TrainingSample
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.grids import laplacian, to_spectrum
 from gsure_plugins.numerics.tensors import per_sample, seeded
 from gsure_plugins.physics import ThresholdedPhysics
+from gsure_plugins.physics.measured_noise import noise_spread
 from gsure_plugins.problem.problem import EXACT
 
 _FULL_TRUST = 0.7  # the share of its answer that the rehearsal's scene holds
@@ -22,11 +26,16 @@ _EXCESS = 1.25  # times the noise. A right kernel and level leave less than the 
 
 
 class Verdict(NamedTuple):
-    """An answer ``x``, the ``share`` for `Refiner.nearer_the_data` that suits it best, and the ``risk`` with that."""
+    """An answer ``x``, the ``share`` for `Refiner.nearer_the_data` that suits it best, and the ``risk`` with that.
+
+    Attributes:
+        error: Computes the risk's standard error, which only the last verdict needs.
+    """
 
     x: Tensor
     share: float
     risk: float
+    error: Callable[[], float]
 
 
 @torch.no_grad()
@@ -44,7 +53,7 @@ def judge(model: Refiner, sample: TrainingSample, x: Tensor) -> Verdict:
             ratio, answer
         )
 
-    def risk(share: float) -> float:
+    def terms(share: float) -> Terms:
         def answer(nudged: Tensor, _: ThresholdedPhysics) -> Tensor:
             nonlocal nudged_answer
             seen = nudged / per_sample(ratio, nudged) - y + sample.y
@@ -53,16 +62,22 @@ def judge(model: Refiner, sample: TrainingSample, x: Tensor) -> Verdict:
 
         with seeded(sample.seed, x.device):
             loss = ProjectedGSURELoss(step=WIDE_STEP)
-            return float(loss(y * per_sample(ratio, y), finished(x, sample.y, share), common, answer))
+            return loss.terms(y * per_sample(ratio, y), finished(x, sample.y, share), common, answer)
 
-    plain = risk(0.0)
-    if not physics.inverts_quickly or not (some := risk(0.3)) < plain:
-        return Verdict(x, 0.0, plain)
+    def error() -> float:
+        spread = partial(noise_spread, y=y * per_sample(ratio, y), physics=common, operator=common)
+        return unit * estimate_with_error([first], spread)[1]
+
+    # A margin adds nothing to the sum of errors, and must not dilute their mean.
+    first, unit = terms(0.0), math.prod(y.shape[2:]) / math.prod(revise.problem.measured)
+    plain = unit * float(first.value)
+    if not physics.inverts_quickly or not (some := unit * float(terms(0.3).value)) < plain:
+        return Verdict(x, 0.0, plain, error)
     # The risk is a parabola in the share.
     slope = (some - plain) / 0.3
-    curvature = (risk(1.0) - plain - slope) / 0.7
+    curvature = (unit * float(terms(1.0).value) - plain - slope) / 0.7
     share = min(0.15 - slope / (2 * curvature), 1.0) if curvature > 0 else 1.0
-    return Verdict(x, share, plain + share * (slope + curvature * (share - 0.3)))
+    return Verdict(x, share, plain + share * (slope + curvature * (share - 0.3)), error)
 
 
 @torch.no_grad()

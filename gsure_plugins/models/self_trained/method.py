@@ -4,13 +4,13 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
+import torch
 from torch import Tensor, nn
 
 from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome
-from gsure_plugins.fitting.outcome import ignore, one_of
+from gsure_plugins.fitting.outcome import ignore, joined, one_of
 from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.self_trained.adaptation import adapt
 from gsure_plugins.models.self_trained.network import Network
@@ -77,9 +77,9 @@ class SelfTrainedGSURE(Method):
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
         return self.solve(y, physics, observer)[0]
 
-    def at_once(self, y: Tensor) -> int:
+    def at_once(self, samples: int, device: torch.device) -> int:
         # One image's step leaves most of a GPU idle. A CPU gains nothing.
-        return min(_TEAM_SAMPLES // y[0].numel() + 1, _LARGEST_TEAM) if y.is_cuda else 1
+        return min(_TEAM_SAMPLES // samples + 1, _LARGEST_TEAM) if device.type == "cuda" else 1
 
     def solve_problems(self, problems: Sequence[Problem]) -> list[Outcome]:
         whole = {
@@ -100,14 +100,15 @@ class SelfTrainedGSURE(Method):
         if len(groups) == 1 or self.backbone is not None:
             return self._restore(problem, network, self.effort.steps, observer)
         # The groups share the steps. Within a family, one network goes on from each to the next.
-        x, risks = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
+        x, parts = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
         for index, (group, is_first) in enumerate(groups):
             network = self._network(problem) if is_first and index else network
             part, steps = select_channels(problem, group), math.ceil(self.effort.steps / len(groups))
             outcome = self._restore(part, network, steps, one_of(observer, index, len(groups)))
             x[:, group] = outcome.image
-            risks += [outcome.risk * float(part.scale[0, 0] / problem.scale[0, 0]) ** 2] * len(group)
-        return replace(outcome, image=x, risk=fmean(risks), history=[(outcome.history[-1][0], fmean(risks))])
+            parts += [outcome.in_units(x, float(part.scale[0, 0] / problem.scale[0, 0]) ** 2)] * len(group)
+        whole = joined(x, parts)
+        return replace(whole, history=[(outcome.history[-1][0], whole.risk)])
 
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:

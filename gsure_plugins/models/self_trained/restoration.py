@@ -26,7 +26,7 @@ _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _ALWAYS_SAFE_STEPS, _PIXELS_A_STEP = 200, 16
 _LEAST_NOISE_IN_ERROR = 0.12
 _MOST_SOFTENINGS = 4
-_TILE, _OVERLAP = 480, 16
+_TILE, _GPU_TILE, _OVERLAP = 480, 1920, 16  # a GPU takes sixteen tiles' worth in one set of kernels
 
 
 class Restoration:
@@ -88,11 +88,13 @@ class Restoration:
         elif self.is_volume:  # it is one block already
             x = self._finished(problem.y, problem)
         else:
-            x = solve_in_tiles(problem, restore_tile, _TILE, _OVERLAP)
+            x = solve_in_tiles(problem, restore_tile, _GPU_TILE if problem.y.is_cuda else _TILE, _OVERLAP)
         network = self.model.network if isinstance(self.model.network, StagedNetwork) else None
-        outcome = Outcome(x, self.verdict.risk, self.history, self.runner, network=network)
+        outcome = Outcome(
+            x, self.verdict.risk, self.history, self.runner, network=network, risk_error=self.verdict.error()
+        )
         if self.softening > 1:
-            outcome.risk = math.nan
+            outcome.risk = outcome.risk_error = math.nan
             outcome.warnings.append(
                 f"where the kernel erases all detail, the image holds {self.softening:.1f} times the noise, so the "
                 "result was softened: the kernel or the noise level looks wrong"
