@@ -114,7 +114,7 @@ def restore(
     check_sigma(sigma, stored)
     model = as_method(build_method(method, effort, seed, options, denoiser, denoiser_options, loss), seed)
     intake = intake.for_denoising_in_depth() if model.takes_volumes else intake
-    with memory_remedy(), seeded(seed, device):
+    with memory_remedy(), seeded(seed, device, None):
         physics, repairs = intake.physics(scale, device, trust_kernel=trust_kernel, centre_kernel=centre_kernel)
         intake = intake.measured_by(physics, device)
     layout = intake.layout
@@ -274,7 +274,7 @@ def degrade(
     require(np.isfinite(intake.array).all(), "the image to degrade contains NaN or infinity")
     layout, values, device, frames = intake.layout, to_float(intake.array), torch.device("cpu"), []
     is_object = isinstance(operator, Physics)
-    with seeded(seed, device), torch.no_grad():
+    with seeded(seed, device, None), torch.no_grad():
         physics, _ = intake.physics(1, device)
         if sigma or not is_object:
             physics.noise_model = SensorNoise(sigma)

@@ -143,7 +143,7 @@ def test_an_interpolating_back_projection_is_near_enough_to_an_adjoint():
 def test_other_additive_noise_is_removed_as_gaussian_noise_of_its_level_is(noise, std):
     x = tensor(photo(48))
     physics, gaussian = (P.BlurFFT(x.shape[1:], KERNEL, noise_model=n) for n in (noise, P.GaussianNoise(std)))
-    assert noise_std(x, physics).mean() == pytest.approx((physics(0 * x)).std(), rel=0.05)
+    assert noise_std(x, physics).mean() == pytest.approx(float(physics(0 * x).std()), rel=0.05)
     assert psnr(instant(physics(x), physics), x) > psnr(instant(gaussian(x), gaussian), x) - 0.4
 
 
@@ -155,8 +155,8 @@ def test_ddrm_samples_wherever_there_is_an_svd(name):
     coefficients = physics.V_adjoint(x)
     torch.testing.assert_close(physics.U(physics.mask.abs() * coefficients), physics.A(x))
     torch.testing.assert_close(physics.V(coefficients), x)
-    assert coefficients.norm() == pytest.approx(x.norm(), rel=1e-4)
-    sample = dinv.sampling.DDRM(lambda x, sigma: x, np.linspace(1, 0, 30))(physics(x), physics)
+    assert coefficients.norm() == pytest.approx(float(x.norm()), rel=1e-4)
+    sample = dinv.sampling.DDRM(lambda x, sigma: x, np.linspace(1, 0, 30) ** 2)(physics(x), physics)
     assert (physics.A(sample) - physics.A(x)).std() < 0.03
 
 

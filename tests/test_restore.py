@@ -32,7 +32,8 @@ def test_it_deblurs_and_reports_what_it_did():
     assert result.sigma == pytest.approx(0.02, rel=0.1) and result.noise["model"] == "gaussian"
     operator = gp.physics.ThresholdedBlur((3, 96, 96), "gaussian:1.2", result.settings["threshold"])
     assert result.risk == pytest.approx(operator.project(tensor(result.image - x)).square().mean(), rel=0.5)
-    assert result.history[-1] == (3, result.risk) and result.seconds > 0 and not result.warnings
+    assert [step for step, _ in result.history] == [0, 3] and result.risk == min(r for _, r in result.history)
+    assert 0 < result.risk_error < result.risk and result.seconds > 0 and not result.warnings
     assert len(result.plot().axes) >= 7
 
 

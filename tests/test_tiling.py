@@ -4,8 +4,7 @@ import torch
 from helpers import problem, psnr
 
 from gsure_plugins import models
-from gsure_plugins.models.self_trained import method as self_trained
-from gsure_plugins.models.self_trained import training_sample
+from gsure_plugins.models.self_trained import restoration, training_sample
 from gsure_plugins.optim import PnPADMM
 from gsure_plugins.tiling import Tiled
 
@@ -35,7 +34,7 @@ def test_the_default_methods_tiles_leave_no_seam(kernel, factor, sigma, monkeypa
     monkeypatch.setattr(training_sample, "_WINDOWS", 4)
     method, scores = models.SelfTrainedGSURE("quick", 3), []
     for tile in (256, 128):
-        monkeypatch.setattr(self_trained, "_TILE", tile)
+        monkeypatch.setattr(restoration, "_TILE", tile)
         scores.append(psnr(method(y, physics), x))
     assert scores[0] == pytest.approx(scores[1], abs=0.05) and scores[0] > psnr(models.Bicubic()(y, physics), x) + 1
 

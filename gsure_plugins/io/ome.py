@@ -25,7 +25,7 @@ def read(path: Path, xml: str) -> tuple[Element | None, list[str]]:
         if not holder.is_file():
             return None, [f"its OME metadata are in {holder.name}, which is missing"]
         is_tiff = holder.suffix.lower().startswith(".tif")
-        root = ElementTree.fromstring(tifffile.tiffcomment(holder) if is_tiff else holder.read_bytes())
+        root = ElementTree.fromstring(tifffile.tiffcomment(holder) or "" if is_tiff else holder.read_bytes())
         root.attrib.pop("UUID", None)
     files = {link.text: link.get("FileName") for link in root.iterfind(".//{*}TiffData/{*}UUID")}
     if identity not in files:

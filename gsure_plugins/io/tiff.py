@@ -23,11 +23,11 @@ _JUST_PAGES = ("generic", "uniform")
 def read(path: Path, check: HeaderCheck, axes: str | None) -> Picture:
     with tifffile.TiffFile(path) as file:
         _require_whole(file)
-        root, notes = ome.read(path, file.ome_metadata) if file.is_ome else (None, [])
+        root, notes = ome.read(path, file.ome_metadata) if file.ome_metadata else (None, [])
     # Left to itself, tifffile would load every file of a set.
     described = {"is_ome": False} if root is None else {"omexml": ome.text(root), "is_shaped": False}
     with tifffile.TiffFile(path, is_mmstack=False, is_ndtiff=False, **described) as file:
-        series = [one for one in file.series if not one.keyframe.is_reduced] or file.series
+        series = [one for one in file.series if not one.keyframe.is_reduced] or list(file.series)
         kind, declared = series[0].kind, (file.imagej_metadata or {}).get("images", 1)
         if (
             any(page is None for one in series for page in one.pages)
@@ -46,7 +46,7 @@ def read(path: Path, check: HeaderCheck, axes: str | None) -> Picture:
             stacks = ome.calibrated(stacks, root)
         elif calibration is not None:
             stacks = [imagej.calibrated(stacks[0], calibration)]
-        elif kind == "shaped":
+        elif kind == "shaped" and file.shaped_metadata:
             stacks = [
                 replace(s, shaped=file.shaped_metadata[file.series.index(one)])
                 for s, one in zip(stacks, series, strict=True)
@@ -94,15 +94,14 @@ def _runs_of_pages(file: Any) -> list[Any]:
     def look(page: Any) -> tuple[Any, ...]:
         return page.hash, page.resolution, *(page.tags.valueof(code) for code in (274, 296, 34675, 42113))
 
+    def series(run: list[Any]) -> Any:
+        first, counted = run[0], len(run) > 1
+        shape, axes = (len(run),) * counted + first.shape, "I" * counted + first.axes
+        return tifffile.TiffPageSeries(run, shape, first.dtype, axes, parent=file, kind="generic")
+
     pages = [page.aspage() for page in file.pages]
     pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages
-    runs = [list(run) for _, run in groupby(pages, look)]
-    return [
-        tifffile.TiffPageSeries(
-            run, (len(run), *run[0].shape), run[0].dtype, "I" + run[0].axes, parent=file, kind="generic"
-        )
-        for run in runs
-    ]
+    return [series(list(run)) for _, run in groupby(pages, look)]
 
 
 def _stack(series: Any, check: HeaderCheck, given: str | None, is_calibrated: bool) -> Stack:

@@ -33,7 +33,7 @@ def write(file: BinaryIO, picture: Picture, stamp: str, as_ome: bool = False) ->
             elif picture.ome is None and stack.shaped is not None:
                 kept = {key: value for key, value in stack.shaped.items() if key not in ("shape", "truncated")}
                 metadata = kept | {"axes": stack.axes}
-            options = (
+            options: dict[str, Any] = (
                 _layout(stack, as_imagej) | _resolution(stack, as_imagej) | {"software": stamp, "metadata": metadata}
             )
             one_by_one = metadata is None and len(stack.tags) > 1

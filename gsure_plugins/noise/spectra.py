@@ -1,8 +1,8 @@
 """The spectra of an image's flattest patches, and how much of each is noise."""
 
 import numpy as np
-from scipy.optimize import nnls
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
 from gsure_plugins.noise.patches import Scene, sample_patches

@@ -6,14 +6,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from deepinv.utils import TensorList
 from torch import Tensor
 
 Measurement = Any  # a Tensor or a TensorList
-_T = TypeVar("_T")
 _FEW_VALUES = 64
 may_wait: ContextVar[bool] = ContextVar("may_wait", default=True)
 """Whether a tensor's value may be read. It may not in a step that is about to become a CUDA graph."""
@@ -74,7 +73,7 @@ def agree(a: Measurement, b: Measurement, tolerance: float = 2e-3) -> bool:
     return bool((flatten(a) - flatten(b)).norm() <= tolerance * flatten(b).norm())
 
 
-def private_copy(model: _T) -> _T:
+def private_copy[T](model: T) -> T:
     """A deep copy, also of objects that hold an imported module, as deepinv's BM3D does."""
     return copy.deepcopy(model, {id(module): module for module in list(sys.modules.values())})
 

@@ -34,6 +34,10 @@ class ThresholdedDecomposable(WrappedPhysics):
     def mask(self) -> Tensor:
         return self.wrapped.mask
 
+    @mask.setter
+    def mask(self, mask: Tensor) -> None:
+        self.wrapped.mask = mask
+
 
 def decomposable_rule(
     physics: DecomposablePhysics, img_size: tuple[int, ...], threshold: float | None

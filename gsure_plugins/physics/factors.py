@@ -16,6 +16,8 @@ class Mask:
     for sets of samples, and here every sample is measured. A tensor would silently mislead one of the two.
     """
 
+    dtype = torch.bool
+
     def __init__(self, singular_values: Callable[[], Tensor]) -> None:
         self.abs = singular_values
 

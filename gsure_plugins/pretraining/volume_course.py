@@ -1,4 +1,4 @@
-"""Lessons on volumes: a specimen that goes on beyond all six faces, under a microscope's blur and photon noise."""
+"""Lessons on volumes: a specimen that goes on beyond the faces, under a microscope's blur and photon noise."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +26,7 @@ from gsure_plugins.pretraining.volume_scenes import volume_scene
 from gsure_plugins.problem.blocks import margins
 from gsure_plugins.problem.units import CONTRAST
 
-BATCH, GRID, SCENE = 6, (40, 96, 96), (64, 128, 128)
+BATCH, GRID, SCENE = 6, (40, 96, 96), (72, 96, 96)
 _AXES = (2, 3, 4)
 
 
@@ -68,7 +68,9 @@ class _BlurLesson:
         levels: list[Any] = []
         for known, index in zip(self.known, chosen, strict=True):
             sides = [max(n - margin, n // 2) for n, margin in zip(GRID, margins(course.extents[index]), strict=True)]
-            known[corner([sides[0] if rng.random() < 0.85 else int(rng.integers(4, sides[0] + 1)), *sides[1:]])] = 1
+            depth = sides[0] if rng.random() < 0.85 else int(rng.integers(4, sides[0] + 1))
+            # A margin teaches little for its cost, and a scene is periodic across the grid, so most sides have none.
+            known[corner([depth, *(side if rng.random() < 0.4 else GRID[1] for side in sides[1:])])] = 1
             if rng.random() < 0.08:
                 known *= torch.rand_like(known[:, :1]) > rng.uniform(0, 0.1)
             is_sharp = max(course.extents[index]) == 1
