@@ -26,6 +26,7 @@ _NOISE_FLOOR = 0.004  # of the measurement's own standard deviation
 _ALWAYS_SAFE_STEPS, _PIXELS_A_STEP = 200, 16
 _LEAST_NOISE_IN_ERROR = 0.12
 _MOST_SOFTENINGS = 4
+_HIDDEN_EXCESS = 2.0  # a wrong kernel errs in the bands that it passes too, where the scene hides it
 _TILE, _GPU_TILE, _OVERLAP = 480, 1920, 16  # a GPU takes sixteen tiles' worth in one set of kernels
 
 
@@ -41,13 +42,17 @@ class Restoration:
         floor = _NOISE_FLOOR * (spread if spread > 1e-6 else CONTRAST)  # a blank page varies by rounding alone
         self.problem = problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
         self.is_volume, self.sample, self.softening = len(problem.physics.img_size) == 4, TrainingSample(problem), 1.0
-        for attempt in range(_MOST_SOFTENINGS + 1):
-            self.model = self._model(network, problem.noise.rescaled(0.0, 1 / self.softening), precision)
-            x = rehearsed(self.model, self.sample)
-            if attempt == _MOST_SOFTENINGS or (excess := excess_noise(x, self.sample, self.model.noise)) == 1:
+
+        def answer(softening: float) -> Tensor:
+            self.model = self._model(network, problem.noise.rescaled(0.0, 1 / softening), precision)
+            return rehearsed(self.model, self.sample)
+
+        for _ in range(_MOST_SOFTENINGS):
+            if (excess := excess_noise(x := answer(self.softening), self.sample, self.model.noise)) == 1:
                 break
             self.softening *= excess
         if self.softening > 1:
+            x = answer(_HIDDEN_EXCESS * self.softening)
             self.problem = problem.with_noise(self.model.noise)
             self.sample = TrainingSample(self.problem)
         most = max(math.prod(problem.physics.img_size[1:]) // _PIXELS_A_STEP, _ALWAYS_SAFE_STEPS)
