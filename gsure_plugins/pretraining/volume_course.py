@@ -26,7 +26,7 @@ from gsure_plugins.pretraining.volume_scenes import volume_scene
 from gsure_plugins.problem.blocks import margins
 from gsure_plugins.problem.units import CONTRAST
 
-BATCH, GRID, SCENE = 6, (40, 96, 96), (72, 96, 96)
+BATCH, GRID, SCENE = 2, (24, 40, 40), (48, 40, 40)
 _AXES = (2, 3, 4)
 
 

@@ -58,7 +58,7 @@ class _Space:
         return (field - field.mean()) / field.std()
 
     def filaments(self) -> Tensor:
-        rng, count = self.rng, int(log_uniform(self.rng, 4, 250))
+        rng, count = self.rng, self._count(8, 400)
         turns = torch.randn(count, 500, 3, device=self.device) * log_uniform(rng, 0.005, 0.12)
         heading = turns.cumsum(1) + torch.randn(count, 1, 3, device=self.device)
         heading[..., 0] *= rng.choice([1.0, 1.0, 0.25])
@@ -69,7 +69,7 @@ class _Space:
         return self.smoothed(lines, rng.uniform(0.8, 2.5)) if rng.random() < 0.2 else lines
 
     def spots(self) -> Tensor:
-        count = int(log_uniform(self.rng, 8, 4000))
+        count = self._count(20, 5000)
         flux = (self.rng.uniform(0.2, 1.1) * torch.randn(count, device=self.device)).exp()
         points = self._splatted(self._places(count), flux)
         return self.smoothed(points, self.rng.uniform(0.8, 2.5)) if self.rng.random() < 0.25 else points
@@ -77,10 +77,10 @@ class _Space:
     def vesicles(self) -> Tensor:
         """Beads, nuclei and cells: bright in their membrane, their inside, or both."""
         rng, volume = self.rng, torch.zeros(self.grid, device=self.device)
-        radius, rim = log_uniform(rng, 2.5, 28), log_uniform(rng, 0.5, 1.8)
+        radius, rim = log_uniform(rng, 2.5, 22), log_uniform(rng, 0.5, 1.8)
         membrane, filling = ((1, 0), (0, 1), (1, rng.uniform(0, 0.8)))[rng.choice(3, p=(0.15, 0.3, 0.55))]
         dents, grain = self.field(4, 40) * max(rng.uniform(-0.12, 0.15), 0) * radius, self._grain()
-        for _ in range(int(log_uniform(rng, 1, min(900 / radius, 70)))):
+        for _ in range(self._count(3, min(1200 / radius, 150))):
             depth = radius * rng.uniform(0.55, 1.45) - self._distance(rng.uniform(-0.25, 0.25)) + dents
             inside = torch.sigmoid(4 * depth) * grain * (filling * rng.uniform(0.2, 1))
             volume += (membrane * (-((depth / rim) ** 2) / 2).exp() + inside) * rng.uniform(0.35, 1)
@@ -104,10 +104,14 @@ class _Space:
         """Bodies that hide one another and fill the space, as in a scan."""
         rng, volume = self.rng, torch.full(self.grid, self.rng.random() ** 3, device=self.device)
         dents, grains = self.field(rng.uniform(2.5, 4), 50) * rng.uniform(-0.05, 0.2), [self._grain() for _ in range(3)]
-        for radius in sorted((log_uniform(rng, 2, 60) for _ in range(rng.integers(15, 90))), reverse=True):
+        for radius in sorted((log_uniform(rng, 2, 60) for _ in range(self._count(60, 300))), reverse=True):
             inside = torch.sigmoid(4 * (radius * (1 + dents) - self._distance(0.5)))
             volume = volume.lerp(rng.random() * grains[rng.integers(3)] ** 0.5, inside)
         return self.smoothed(volume, log_uniform(rng, 0.3, 1.2))
+
+    def _count(self, least: float, most: float) -> int:
+        """At least one, and otherwise so many for each million voxels."""
+        return math.ceil(log_uniform(self.rng, least, most) * math.prod(self.grid) / 1e6)
 
     def _grain(self) -> Tensor:
         strength = max(self.rng.uniform(-0.35, 0.6), 0)

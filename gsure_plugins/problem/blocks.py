@@ -26,7 +26,7 @@ def margins(extent: Sequence[int]) -> list[int]:
 
 
 def embed_volume(problem: Problem, origin: Grid | None = None) -> tuple[Problem, Undo]:
-    """As `embed`. Guessing so wide a margin is slow, so where `lucy_estimate` can do without, it is left rough."""
+    """As `embed`. Guessing so wide a margin is slow, so where `Lucy` can do without, it is left rough."""
     physics, measured = problem.physics, problem.y.shape[2:]
     wanted = [math.ceil(n / physics.factor) for n in physics.img_size[1:]]
     grid = [max(pair) for pair in zip(_grid(measured, margins(physics.extent)), _grid(wanted, (0, 0, 0)), strict=True)]

@@ -1,16 +1,21 @@
 """A volume's first estimate. Light is never negative, which fills in much of what a microscope does not pass."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gsure_plugins.noise import SensorNoise
-from gsure_plugins.numerics.grids import spatial_axes
-from gsure_plugins.physics import ThresholdedPhysics
+from gsure_plugins.numerics.grids import spatial_axes, wrap
+from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 
-_ITERATIONS = 24  # with momentum, about as far as 150 plain ones go
+_ITERATIONS, _OVERSHOOT = 36, 0.9  # with both kinds of momentum, about as far as 300 plain ones go
 _LARGEST_FACTOR = 4.0
+# Along Z, Y and X. Planes lie farther apart than pixels.
+_WIDEST_SIEVE, _STIFFNESS = (0.05, 0.167, 0.167), (0.4, 1.0, 1.0)
+_SMOOTH_BELOW, _MOST_SMOOTHING = 5.0, 0.1  # photons, and the share of the Laplacian that is still stable
 
 
 def suits_lucy(physics: ThresholdedPhysics) -> bool:
@@ -26,34 +31,68 @@ def darkness(y: Tensor, physics: ThresholdedPhysics, floor: Tensor | None) -> Te
     return y.amin(spatial_axes(y), keepdim=True) / physics.flat_response(y) if floor is None else floor
 
 
-@torch.no_grad()
-def lucy_estimate(
-    y: Tensor,
-    physics: ThresholdedPhysics,
-    noise: SensorNoise,
-    dark: Tensor,
-    known: Tensor,
-    residual: Callable[[Tensor], Tensor],
-) -> Tensor:
-    """Richardson-Lucy above ``dark``, with Nesterov's momentum on the logarithm.
+class Lucy:
+    """Richardson-Lucy with momentum on the logarithm, and two guards against the noise that it would amplify.
 
-    Only the ``known`` samples count, so the borders are free. ``residual`` maps a noise-free measurement to what it
-    leaves unexplained.
+    The image is a sieve, a little narrower than the kernel's core, applied to the unknown light. And the logarithm of
+    that light diffuses wherever there are only a few photons.
     """
-    axes, gain = spatial_axes(y), physics.flat_response(y)
-    offset = dark * gain
-    mean = (((y - offset) * known).sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp_min(1)).clamp_min(0)
-    # Without it, read noise over no light at all would weigh without bound.
-    softening = noise.std(offset.expand_as(mean)) + 0.1 * noise.std(mean + offset) + 1e-3 * mean + 1e-12
-    reach = physics.A_adjoint(known).clamp_min_(0).add_(1e-3 * gain).reciprocal_()
-    light = ahead = ((mean + 0.1 * softening) / gain).expand_as(reach)
-    for done in range(_ITERATIONS):
-        expected = physics.A(ahead).clamp_min_(0)
-        factor = physics.A_adjoint(residual(expected + offset).div_(expected.add_(softening))).mul_(reach).add_(1)
-        previous, light = light, _bounded(factor).mul_(ahead).clamp_min_(1e-4 * softening)
-        ahead = _bounded(light / previous).log_().mul_(done / (done + 3)).exp_().mul_(light)
-    return light.add_(dark)
+
+    def __init__(self, physics: Any) -> None:
+        core, axes = physics.filter.clamp_min(0) ** 3, spatial_axes(physics.filter)
+        self.sieve = [(_variance(core, axis) / 2).clamp_max(most) for axis, most in enumerate(_WIDEST_SIEVE, 2)]
+        kernel = _diffused(wrap(physics.filter, physics.grid), self.sieve)
+        kernel = kernel.roll([n // 2 for n in physics.grid], axes)
+        self.physics = ThresholdedDownsampling(physics.img_size, kernel, physics.factor)
+
+    @torch.no_grad()
+    def __call__(
+        self, y: Tensor, noise: SensorNoise, dark: Tensor, known: Tensor, residual: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """The light above ``dark``, plus ``dark``. Only the ``known`` samples count, so the borders are free.
+
+        ``residual`` maps a noise-free measurement to what it leaves unexplained.
+        """
+        physics, axes = self.physics, spatial_axes(y)
+        offset = dark * (gain := physics.flat_response(y))
+        mean = ((y - offset) * known).sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp_min(1)
+        std = noise.std(mean.clamp_min_(0) + offset)
+        # Without it, read noise over no light at all would weigh without bound.
+        softening = noise.std(offset.expand_as(mean)) + 0.1 * std + 1e-3 * mean + 1e-12
+        faint = _SMOOTH_BELOW * std.square() / (mean + softening) / gain + 1e-20
+        least, most = (1e-4 * softening / gain).log(), math.log(_LARGEST_FACTOR)
+        reach = physics.A_adjoint(known).clamp_min_(0).add_(1e-3 * gain).reciprocal_()
+        level = ahead = ((mean + 0.1 * softening) / gain).log().expand_as(reach)
+        for done in range(_ITERATIONS):
+            expected = physics.A(light := ahead.exp()).clamp_min_(0)
+            factor = physics.A_adjoint(residual(expected + offset).div_(expected.add_(softening))).mul_(reach).add_(1)
+            step = factor.clamp_(1 / _LARGEST_FACTOR, _LARGEST_FACTOR).log_()
+            step.addcdiv_(_laplacian(ahead), light.div_(faint).add_(1), value=_MOST_SMOOTHING)
+            previous, level = level, (ahead + step).clamp_min_(least)
+            ahead = (level - previous).mul_(done / (done + 3)).add_(step, alpha=_OVERSHOOT)
+            ahead = ahead.clamp_(-most, most).add_(level)
+        return _diffused(level.exp(), self.sieve).add_(dark)
 
 
-def _bounded(factor: Tensor) -> Tensor:
-    return factor.clamp_(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
+def _variance(weights: Tensor, axis: int) -> Tensor:
+    axes, taps = spatial_axes(weights), weights.shape[axis]
+    places = torch.arange(taps, device=weights.device).view(-1, *[1] * (weights.ndim - 1 - axis))
+    shares = weights / weights.sum(axes, keepdim=True)
+    return (shares * (places - (shares * places).sum(axes, keepdim=True)).square()).sum(axes, keepdim=True)
+
+
+def _diffused(x: Tensor, shares: Sequence[Tensor]) -> Tensor:
+    """Each voxel gives a share to both its neighbours along each axis."""
+    for axis, share in enumerate(shares, 2):
+        x = torch.addcmul(x, (x.roll(1, axis) + x.roll(-1, axis)).sub_(x, alpha=2), share)
+    return x
+
+
+def _laplacian(x: Tensor) -> Tensor:
+    """Periodic. It adds slices in place, which is twice as fast as rolling."""
+    total = x * (-2 * sum(_STIFFNESS))
+    for axis, weight in enumerate(_STIFFNESS, 2):
+        n = x.shape[axis]
+        for to, source, length in ((1, 0, n - 1), (0, n - 1, 1), (0, 1, n - 1), (n - 1, 0, 1)):
+            total.narrow(axis, to, length).add_(x.narrow(axis, source, length), alpha=weight)
+    return total

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gsure_plugins.numerics.tensors import per_sample
 from gsure_plugins.numerics.windows import local_max
-from gsure_plugins.problem.lucy import darkness, lucy_estimate, suits_lucy
+from gsure_plugins.problem.lucy import Lucy, darkness, suits_lucy
 from gsure_plugins.problem.problem import AT_LEAST, AT_MOST, EXACT, UNKNOWN, Problem, Undo
 
 _PLATEAU_RADIUS = 4
@@ -96,9 +96,7 @@ def settled(problem: Problem) -> Tensor:
     if y.ndim == 5 and problem.states.any() and suits_lucy(physics):  # its unknown samples are only rough guesses
         reviser = Reviser(problem)
         dark, residual = darkness(y, physics, problem.floor), partial(reviser.unexplained, y)
-        return reviser.completed(
-            physics.A(lucy_estimate(y, physics, problem.noise, dark, reviser.known.to(y), residual))
-        )
+        return reviser.completed(physics.A(Lucy(physics)(y, problem.noise, dark, reviser.known.to(y), residual)))
     if (problem.states.abs() == 1).any():
         reviser, pilot = Reviser(problem), pilot_filter(problem)
         for _ in range(3):

@@ -7,7 +7,7 @@ from gsure_plugins.models.self_trained.network import TOLD, Memory, Residual, St
 from gsure_plugins.models.self_trained.survey import DAMPINGS, VOLUME_FACTS
 
 FEATURES, MOVES, MAPS = 8, 4, 3
-_STAGES, _WIDTH, _COARSE_WIDTH = 5, 48, 64
+_STAGES, _WIDTH, _COARSE_WIDTH = 5, 32, 48
 
 
 class VolumeStage(nn.Module):

@@ -9,26 +9,26 @@ from gsure_plugins.models.self_trained.refiner import Evidence, Refiner, flipped
 from gsure_plugins.networks.precision import reduced_precision
 from gsure_plugins.numerics.grids import corner, spatial_axes
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.problem.lucy import darkness, lucy_estimate, suits_lucy
+from gsure_plugins.problem.lucy import Lucy, darkness, suits_lucy
 
 _KNEE = 3.0  # errors. Features beyond it grow as a square root.
 
 
 class VolumeRefiner(Refiner):
-    """Under a blur it corrects `lucy_estimate`, which needs no guess beyond the borders, in place of Wiener's."""
+    """Under a blur it corrects the estimate of `Lucy`, which needs no guess beyond the borders, in place of Wiener's."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.lucy: dict[ThresholdedPhysics, bool] = {}
+        self.lucy: dict[ThresholdedPhysics, Lucy | None] = {}
 
     def _restored(self, y: Tensor, physics: ThresholdedPhysics, evidence: Evidence | None, flips: Tensor) -> Tensor:
         survey, inverses = self.survey, self._inverses(physics)
         known, residual = evidence or (torch.ones_like(y), lambda expected: y - expected)
         if physics not in self.lucy:
-            self.lucy[physics] = suits_lucy(physics)
-        if self.lucy[physics]:
+            self.lucy[physics] = Lucy(physics) if suits_lucy(physics) else None
+        if lucy := self.lucy[physics]:
             dark = darkness(y, physics, self.floor)
-            first = lucy_estimate(y, physics, self.noise, dark, known, residual)
+            first = lucy(y, self.noise, dark, known, residual)
         else:
             first = self.linear(y, physics)
             dark = first.amin(spatial_axes(first), keepdim=True) if self.floor is None else self.floor
@@ -39,7 +39,7 @@ class VolumeRefiner(Refiner):
         unit, responses = level * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
         weight = level.reciprocal() if is_blur else 1.0
         maps = [level.log().expand_as(first), 4 * unseen(first, physics, evidence), _soft((first - dark) / unit)]
-        kinds = [torch.full_like(survey.error, kind) for kind in (self.floor is None, self.lucy[physics])]
+        kinds = [torch.full_like(survey.error, kind) for kind in (self.floor is None, bool(lucy))]
         facts = torch.cat([survey.facts, *kinds], 1).expand(len(y), -1).repeat_interleave(first.shape[1], 0)
 
         total = torch.zeros_like(first)
