@@ -71,7 +71,9 @@ def judge(model: Refiner, sample: TrainingSample, x: Tensor) -> Verdict:
     # A margin adds nothing to the sum of errors, and must not dilute their mean.
     first, unit = terms(0.0), math.prod(y.shape[2:]) / math.prod(revise.problem.measured)
     plain = unit * float(first.value)
-    if not physics.inverts_quickly or not (some := unit * float(terms(0.3).value)) < plain:
+    # Most of a z-stack lies on its floor, which would keep only the bright half of an inverse's ripples.
+    may_add = physics.inverts_quickly and (x.ndim == 4 or not physics.is_local)
+    if not may_add or not (some := unit * float(terms(0.3).value)) < plain:
         return Verdict(x, 0.0, plain, error)
     # The risk is a parabola in the share.
     slope = (some - plain) / 0.3
