@@ -1,41 +1,67 @@
-"""The default method on operators that are no convolution: python benchmarks/operators.py PHOTO"""
+"""Operators that are no convolution, beside tuned total variation: python benchmarks/operators.py PHOTO EFFORT [NAME...]"""
 
 import sys
 
 import deepinv as dinv
 import torch
-from common import as_tensor, timed
+from common import as_tensor, row, timed
+from deepinv import physics as P
 from PIL import Image
 
 import gsure_plugins as gp
 from gsure_plugins.fitting.method import psnr
 
-torch.manual_seed(0)
-photo = Image.open(sys.argv[1]).convert("RGB")
+SIDE, SIGMA = 64, 0.02
+colour = as_tensor(Image.open(sys.argv[1]).convert("RGB").resize((SIDE, SIDE), Image.LANCZOS))
+grey = colour.mean(1, keepdim=True)
 
 
-def image(side: int) -> torch.Tensor:
-    return as_tensor(photo.resize((side, side), Image.LANCZOS))
+def varying_blur():
+    kernels = [gp.physics.ThresholdedBlur((1, SIDE, SIDE), f"gaussian:{std}").filter for std in (0.7, 1.6)]
+    size = kernels[1].shape[-1]
+    kernels[0] = torch.nn.functional.pad(kernels[0], [(size - kernels[0].shape[-1]) // 2] * 4)
+    ramp = torch.linspace(0, 1, SIDE).expand(SIDE, SIDE)
+    return P.SpaceVaryingBlur(torch.stack(kernels, 2), torch.stack([ramp, 1 - ramp])[None, None], "circular")
 
 
-def deep_image_prior(x: torch.Tensor, steps: int) -> dinv.models.DeepImagePrior:
-    decoder = dinv.models.ConvDecoder(x.shape[1:], in_size=(4, 4), channels=64)
-    return dinv.models.DeepImagePrior(decoder, (64, 4, 4), steps, learning_rate=0.01)
+def lines():
+    return P.generator.GaussianMaskGenerator((SIDE, SIDE), acceleration=4).step()["mask"]
 
 
-colour, grey = image(96), image(96).mean(1, keepdim=True)
-lines = dinv.physics.generator.GaussianMaskGenerator((96, 96), acceleration=4).step()["mask"]
-problems = {
-    "inpainting": (colour, dinv.physics.Inpainting((3, 96, 96), 0.5)),
-    "demosaicing": (colour, dinv.physics.Demosaicing((3, 96, 96))),
-    "MRI": (torch.cat([grey, 0 * grey], 1), dinv.physics.MRI(lines)),
-    "tomography": (image(64).mean(1, keepdim=True), dinv.physics.Tomography(30, 64, normalize=True)),
+PROBLEMS = {
+    "inpainting": lambda: (colour, P.Inpainting((3, SIDE, SIDE), 0.5)),
+    "demosaicing": lambda: (colour, P.Demosaicing((3, SIDE, SIDE))),
+    "mask-after-blur": lambda: (
+        colour,
+        P.Inpainting((3, SIDE, SIDE), 0.6) * P.Blur(torch.ones(1, 1, 3, 3) / 9, "circular"),
+    ),
+    "varying-blur": lambda: (colour, varying_blur()),
+    "unmixing": lambda: (colour, P.HyperSpectralUnmixing(torch.rand(3, 8) / 3)),
+    "mri": lambda: (torch.cat([grey, 0 * grey], 1), P.MRI(lines())),
+    "tomography": lambda: (grey, P.Tomography(30, SIDE, normalize=True)),
+    "fan-beam": lambda: (grey, P.Tomography(30, SIDE, normalize=True, fan_beam=True)),
 }
-for name, (x, physics) in problems.items():
-    physics.noise_model = dinv.physics.GaussianNoise(0.02)
-    y = physics(x)
-    ours, seconds = timed(gp.models.SelfTrainedGSURE("quick"), y, physics)
-    steps = round(seconds / timed(deep_image_prior(x, 20), y, physics)[1] * 20)
-    theirs = deep_image_prior(x, steps)(y, physics).detach()
-    scores = [psnr(estimate, x) for estimate in (ours, physics.A_dagger(y), theirs)]
-    print("{}: ours {:.2f}, A_dagger {:.2f}, DeepImagePrior {:.2f} dB".format(name, *scores), f"in {seconds:.0f} s")
+
+
+def total_variation(y, physics, weight):
+    step = 1 / float(physics.compute_sqnorm(physics.A_adjoint(y), verbose=False))
+    prior = dinv.optim.TVPrior(n_it_max=10)
+    return dinv.optim.FISTA(dinv.optim.L2(), prior, lambda_reg=weight, stepsize=step, max_iter=150)(y, physics)
+
+
+row("Operator", "Ours, dB", "Total variation", "`A_dagger`", "Seconds", "Loss, ms", "Risk ± error, of the true")
+for name in sys.argv[3:] or PROBLEMS:
+    torch.manual_seed(0)
+    x, physics = PROBLEMS[name]()
+    physics.noise_model = P.GaussianNoise(SIGMA)
+    y, operator = physics(x), gp.physics.thresholded(physics, img_size=x.shape[1:])
+    [ours], seconds = timed(gp.models.SelfTrainedGSURE(sys.argv[2]).solve, y, physics)
+    loss, model = gp.loss.ProjectedGSURELoss(), lambda y, physics: physics.A_adjoint(y)
+    call = timed(loss, y, model(y, physics), physics, model, repeats=3)[1]
+    with torch.no_grad():
+        best = max(
+            psnr(total_variation(y, operator, SIGMA * weight), x) for weight in (0.01, 0.03, 0.06, 0.12, 0.25, 0.5)
+        )
+    true = float(operator.project(ours.image - x).square().mean())
+    scores = [f"{score:.2f}" for score in (psnr(ours.image, x), best, psnr(operator.A_dagger(y), x))]
+    row(name, *scores, seconds, call * 1e3, f"{ours.risk / true:.2f} ± {getattr(ours, 'risk_error', 0) / true:.2f}")

@@ -1,16 +1,21 @@
 import functools
+import json
 
 import numpy as np
 import pytest
 import torch
 from damaged import damaged
 from deepinv import physics as P
-from helpers import FEW_STEPS, photo, problem, psnr
+from helpers import FEW_STEPS, photo, problem, psnr, tensor
 from scenes import camera, noisy, shapes
+from specimens import PSF, gain, stack
 from test_methods import NAMES, Small, brief
 
 import gsure_plugins as gp
 from gsure_plugins.fitting import Fit
+from gsure_plugins.fitting.runners import GraphRunner
+from gsure_plugins.models import SelfTrainedGSURE
+from gsure_plugins.physics import SensorNoise
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -43,9 +48,69 @@ def test_restore_agrees_with_the_cpu():
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so():
-    physics = P.Tomography(30, 48, normalize=True, device="cuda", noise_model=P.GaussianNoise(0.02).cuda())
-    y = physics(on_gpu(48, channels=1)[0])
-    assert gp.models.ProjectedGSURE(6, backbone=Small(1)).solve(y, physics)[0].runner.startswith("eager: ")
+    class Curious(Small):
+        def forward(self, x):
+            return super().forward(x) * float(x.isfinite().all())
+
+    _, y, physics = on_gpu(32)
+    assert gp.models.ProjectedGSURE(6, backbone=Curious()).solve(y, physics)[0].runner.startswith("eager: ")
+
+
+def test_a_failed_capture_loses_no_step_and_leaves_the_generator_usable():
+    values = torch.zeros(3, device="cuda")
+
+    def step():
+        if torch.cuda.is_current_stream_capturing():
+            float(values.sum())
+        values.add_(1 + 0 * torch.rand_like(values))
+
+    runner = GraphRunner(step, values.device)
+    for _ in range(7):
+        runner()
+    assert runner.name.startswith("eager: ") and values.tolist() == [7, 7, 7]
+    assert not torch.cuda.is_current_stream_capturing() and torch.rand(3, device="cuda").std() > 0
+
+
+@pytest.mark.parametrize("sigma", [None, 0.02])
+def test_an_operator_outside_the_fourier_rule_keeps_its_graph(sigma):
+    physics = P.Blur(torch.ones(1, 1, 3, 3) / 9, "constant", device="cuda", noise_model=P.GaussianNoise(0.02))
+    y, loss = physics(on_gpu(40, channels=1)[0]), gp.loss.ProjectedGSURELoss(sigma, 0.3)
+    method = gp.models.ProjectedGSURE(6, backbone=Small(1), threshold=0.3, loss=loss)
+    assert method.solve(y, physics)[0].runner == "cuda-graph"
+
+
+def test_each_image_of_a_batch_is_as_good_as_alone():
+    x = torch.cat([problem(64)[0], tensor(shapes(64, 6))]).cuda()
+    kernels = torch.stack([torch.ones(1, 3, 3) / 9, torch.eye(3)[None] / 3])
+    physics = gp.physics.ThresholdedBlur(x.shape[1:], kernels, noise_model=SensorNoise([0.01, 0.04])).cuda()
+    y, method = physics(x), SelfTrainedGSURE("quick", precision="float32")
+    together, alone = method.solve(y, physics), method.solve(y, physics, lambda _: None)
+    for truth, first, second in zip(x.cpu(), together, alone, strict=True):
+        assert first.runner == "cuda-graph" and psnr(first.image.cpu(), truth) > psnr(second.image.cpu(), truth) - 0.15
+
+
+def test_the_pages_of_a_file_are_one_batch(gsure, monkeypatch):
+    x, sizes, solve = np.stack([photo(48), shapes(48, 4), photo(48)[::-1]]), [], SelfTrainedGSURE.solve_problems
+    monkeypatch.setattr(SelfTrainedGSURE, "solve_problems", lambda *a: sizes.append(len(a[1])) or solve(*a))
+    np.save("in.npy", y := x + noisy(0 * x, 1) * np.reshape([0.03, 0.05, 0.08], (3, 1, 1, 1)))
+    printed = gsure("restore", "in.npy", "-o", "out.npy", "--axes", "TYXC", "--option", "steps=5", "--json")[1]
+    assert [page["sigma"] for page in json.loads(printed)["pages"]] == pytest.approx([0.03, 0.05, 0.08], rel=0.25)
+    assert sizes == [3] and all(psnr(a, b) > psnr(c, b) + 1 for a, b, c in zip(np.load("out.npy"), x, y, strict=True))
+
+
+@pytest.mark.parametrize("kernel", [PSF, None], ids=["blur", "noise"])
+def test_a_volume_agrees_with_the_cpu(kernel):
+    x, y = stack((10, 24, 24), np.ones((1, 1, 1)) if kernel is None else kernel)
+    on_cpu, on_cuda = (gp.restore(y, kernel, axes="ZYX", effort="instant", device=d) for d in ("cpu", "cuda"))
+    assert gain(on_cuda.image, y, x) == pytest.approx(gain(on_cpu.image, y, x), abs=0.2)
+
+
+def test_a_complex_measurement_is_restored():
+    physics = P.CompressedSensing(
+        200, (1, 12, 12), dtype=torch.cfloat, device="cuda", noise_model=P.GaussianNoise(0.01)
+    )
+    x = on_gpu(12, channels=1)[0].cfloat()
+    assert (SelfTrainedGSURE("instant")(physics(x), physics) - x).abs().mean() < 0.05
 
 
 @pytest.mark.parametrize("case", ["camera", "dim channel", "mosaic"])

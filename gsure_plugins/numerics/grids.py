@@ -60,10 +60,9 @@ def frequency_mean(half_spectrum: Tensor, grid: Grid) -> Tensor:
 
 def extent(filter: Tensor) -> Grid:
     """The sides of the centred box that holds 99% of a filter's weight."""
-    sides = []
-    for axis in spatial_axes(filter):
-        profile = filter.abs().movedim(axis, 0).flatten(1).sum(1)
-        distance, order = (torch.arange(len(profile), device=filter.device) - len(profile) // 2).abs().sort()
+    sides, profiles = [], [filter.abs().movedim(axis, 0).flatten(1).sum(1) for axis in spatial_axes(filter)]
+    for profile in torch.cat(profiles).cpu().split(filter.shape[2:]):
+        distance, order = (torch.arange(len(profile)) - len(profile) // 2).abs().sort()
         inside = int((profile[order].cumsum(0) < 0.99 * profile.sum()).sum())
         sides.append(2 * int(distance[inside]) + 1)
     return tuple(sides)

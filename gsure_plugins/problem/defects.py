@@ -71,9 +71,8 @@ def hot_pixels(problem: Problem) -> Tensor:
 
 def bad_lines(problem: Problem) -> Tensor:
     """Up to three rows or columns that stand out over most of a segment, with no blurred flank on either side."""
-    y, physics = problem.y[0], problem.physics
-    rows = _bad_rows(y, physics.filter[0].sum((0, 2)), physics.factor)
-    return (rows | _bad_rows(y.mT, physics.filter[0].sum((0, 1)), physics.factor).mT)[None]
+    y, filter, factor = problem.y[0], problem.physics.filter[0].cpu(), problem.physics.factor
+    return (_bad_rows(y, filter.sum((0, 2)), factor) | _bad_rows(y.mT, filter.sum((0, 1)), factor).mT)[None]
 
 
 def _bad_rows(y: Tensor, line_spread: Tensor, factor: int) -> Tensor:
@@ -111,7 +110,7 @@ def _ridges(profile: Tensor, thickness: int) -> tuple[Tensor, Tensor]:
 
 def _point_prominence(problem: Problem) -> float:
     """`_prominence` of a point source, as a ratio."""
-    filter, factor = problem.physics.filter[0], problem.physics.factor
+    filter, factor = problem.physics.filter[0].cpu(), problem.physics.factor
     ratios = []
     for kernel in F.pad(filter, (2 * factor,) * 4):
         row, column = divmod(int(kernel.argmax()), kernel.shape[1])

@@ -118,7 +118,7 @@ class SelfTrainedGSURE(Method):
             return (Network if axes == 2 else VolumeNetwork)().to(problem.y.device)
         network = starting_network("synthetic" if self.is_packaged and axes == 3 else self.start, axes)
         require(network.axes == axes, f"the start is for {network.axes}-D images, and this one is {axes}-D")
-        return network.to(problem.y.device)
+        return network.to(problem.y.device, non_blocking=True)
 
     def _restore(self, problem: Problem, network: nn.Module, steps: int, observer: Observer) -> Outcome:
         restoration = Restoration(problem, network, replace(self.effort, steps=steps), self.precision)
