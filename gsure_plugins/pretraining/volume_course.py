@@ -63,14 +63,20 @@ class VolumeCourse:
 class _BlurLesson:
     def __init__(self, course: VolumeCourse, rng: Generator, network: nn.Module) -> None:
         self.course, chosen = course, rng.integers(len(course.spreads), size=BATCH)
-        self.world = ThresholdedBlur((1, *SCENE), torch.cat([course.spreads[index] for index in chosen]))
-        self.physics, self.known = self.world.on_grid(*GRID), torch.zeros(BATCH, 1, *GRID, device=course.device)
+        spreads = torch.cat([course.spreads[index] for index in chosen])
+        self.physics = ThresholdedBlur((1, *SCENE), spreads).on_grid(*GRID)
+        self.known, has_borders = torch.zeros(BATCH, 1, *GRID, device=course.device), rng.random() < 0.45
+        if rng.random() < 0.15 and all(max(course.extents[index]) > 1 for index in chosen):  # no kernel is exact
+            spreads = spreads.lerp(spreads.roll(1, 0), log_uniform(rng, 0.02, 0.3))
+        self.world = ThresholdedBlur((1, *SCENE), spreads)
+        self.world = self.world if has_borders else self.world.on_grid(*GRID)
         levels: list[Any] = []
         for known, index in zip(self.known, chosen, strict=True):
             sides = [max(n - margin, n // 2) for n, margin in zip(GRID, margins(course.extents[index]), strict=True)]
             depth = sides[0] if rng.random() < 0.85 else int(rng.integers(4, sides[0] + 1))
             # A margin teaches little for its cost, and a scene is periodic across the grid, so most sides have none.
-            known[corner([depth, *(side if rng.random() < 0.4 else GRID[1] for side in sides[1:])])] = 1
+            across = [side if rng.random() < 0.4 else GRID[1] for side in sides[1:]]
+            known[corner([depth, *across] if has_borders else GRID)] = 1
             if rng.random() < 0.08:
                 known *= torch.rand_like(known[:, :1]) > rng.uniform(0, 0.1)
             is_sharp = max(course.extents[index]) == 1
@@ -82,7 +88,7 @@ class _BlurLesson:
 
     def loss(self, rng: Generator) -> Tensor:
         light, known, model = self.course.drawn(rng, BATCH), self.known, self.model
-        clean = self.world.A(light).clamp_min(0)
+        clean = self.world.A(light[corner(self.world.grid)]).clamp_min(0)
         least = 0.01 * clean.var(_AXES, keepdim=True) + 1e-10  # an empty field stays empty
         clean, light = clean[corner(GRID)], light[corner(GRID)]
         mean, sigma = self._mean(clean) + 1e-6, self.stationary.sigma.view(-1, 1, 1, 1, 1)

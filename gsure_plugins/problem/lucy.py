@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from gsure_plugins.noise import SensorNoise
-from gsure_plugins.numerics.grids import spatial_axes, wrap
+from gsure_plugins.numerics.grids import spatial_axes, to_spectrum, wrap
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 
 _ITERATIONS, _OVERSHOOT = 36, 0.9  # with both kinds of momentum, about as far as 300 plain ones go
+_LEAST_ITERATIONS, _STUCK = 12, 2.0
 _LARGEST_FACTOR = 4.0
 # Along Z, Y and X. Planes lie farther apart than pixels.
 _WIDEST_SIEVE, _STIFFNESS = (0.05, 0.167, 0.167), (0.4, 1.0, 1.0)
@@ -35,7 +36,7 @@ class Lucy:
     """Richardson-Lucy with momentum on the logarithm, and two guards against the noise that it would amplify.
 
     The image is a sieve, a little narrower than the kernel's core, applied to the unknown light. And the logarithm of
-    that light diffuses wherever there are only a few photons.
+    that light diffuses wherever there are only a few photons. It stops early if the kernel is plainly wrong.
     """
 
     def __init__(self, physics: Any) -> None:
@@ -44,6 +45,13 @@ class Lucy:
         kernel = _diffused(wrap(physics.filter, physics.grid), self.sieve)
         kernel = kernel.roll([n // 2 for n in physics.grid], axes)
         self.physics = ThresholdedDownsampling(physics.img_size, kernel, physics.factor)
+        # Under a sharp kernel the data and the diffusion pull on the same frequencies, and a whole step would diverge.
+        impulse, power = wrap(kernel.new_ones(1, 1, 1, 1, 1), physics.grid), self.physics.power
+        pull = (
+            power / power.amax(axes, keepdim=True)
+            - _MOST_SMOOTHING * to_spectrum(_laplacian(impulse), physics.grid).real
+        )
+        self.pace = pull.amax(axes, keepdim=True).reciprocal()
 
     @torch.no_grad()
     def __call__(
@@ -62,16 +70,29 @@ class Lucy:
         faint = _SMOOTH_BELOW * std.square() / (mean + softening) / gain + 1e-20
         least, most = (1e-4 * softening / gain).log(), math.log(_LARGEST_FACTOR)
         reach = physics.A_adjoint(known).clamp_min_(0).add_(1e-3 * gain).reciprocal_()
-        level = ahead = ((mean + 0.1 * softening) / gain).log().expand_as(reach)
+        stuck = torch.zeros_like(mean, dtype=torch.bool)
+        level = ahead = stopped = ((mean + 0.1 * softening) / gain).log().expand_as(reach)
         for done in range(_ITERATIONS):
             expected = physics.A(light := ahead.exp()).clamp_min_(0)
-            factor = physics.A_adjoint(residual(expected + offset).div_(expected.add_(softening))).mul_(reach).add_(1)
+            left = residual(expected + offset)
+            if done >= _LEAST_ITERATIONS and done % 4 == 0:
+                is_stuck = done * _model_error(left, noise.std(expected + offset), expected + softening, known) > _STUCK
+                stuck, stopped = stuck | is_stuck, stopped.where(stuck, level)
+            factor = physics.A_adjoint(left.div_(expected.add_(softening))).mul_(reach).add_(1)
             step = factor.clamp_(1 / _LARGEST_FACTOR, _LARGEST_FACTOR).log_()
-            step.addcdiv_(_laplacian(ahead), light.div_(faint).add_(1), value=_MOST_SMOOTHING)
+            step.addcdiv_(_laplacian(ahead), light.div_(faint).add_(1), value=_MOST_SMOOTHING).mul_(self.pace)
             previous, level = level, (ahead + step).clamp_min_(least)
             ahead = (level - previous).mul_(done / (done + 3)).add_(step, alpha=_OVERSHOOT)
             ahead = ahead.clamp_(-most, most).add_(level)
-        return _diffused(level.exp(), self.sieve).add_(dark)
+        return _diffused(stopped.where(stuck, level).exp(), self.sieve).add_(dark)
+
+
+def _model_error(left: Tensor, std: Tensor, light: Tensor, known: Tensor) -> Tensor:
+    """The share of the light that is unexplained, beyond three times the noise. Under a right kernel it falls as the
+    iterations grow; under a wrong one it stays, and further iterations only carve rings."""
+    axes = spatial_axes(left)
+    excess = ((left.square() - 9 * std.square()) * known / light).sum(axes, keepdim=True).clamp_min(0)
+    return (excess / (light * known).sum(axes, keepdim=True)).sqrt()
 
 
 def _variance(weights: Tensor, axis: int) -> Tensor:

@@ -35,9 +35,11 @@ class VolumeRefiner(Refiner):
             first = first.maximum(dark)
         # Haze brings its own photon noise, so the level is that of the blurred estimate.
         is_blur = physics.is_local and y.shape == first.shape
-        level = self._level(physics.A(first) if is_blur else first)
-        unit, responses = level * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
-        weight = level.reciprocal() if is_blur else 1.0
+        seen = physics.A(first) if is_blur else first
+        level = self._level(seen)
+        doubt = level * self._excess(residual(seen), seen, known) if self.lucy[physics] and is_blur else level
+        unit, responses = doubt * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
+        weight = doubt.reciprocal() if is_blur else 1.0
         maps = [level.log().expand_as(first), 4 * unseen(first, physics, evidence), _soft((first - dark) / unit)]
         kinds = [torch.full_like(survey.error, kind) for kind in (self.floor is None, bool(lucy))]
         facts = torch.cat([survey.facts, *kinds], 1).expand(len(y), -1).repeat_interleave(first.shape[1], 0)
@@ -62,6 +64,11 @@ class VolumeRefiner(Refiner):
                 x = x if self.floor is None else x.maximum(self.floor)
             total = total + x
         return total / len(flips)
+
+    def _excess(self, left: Tensor, expected: Tensor, known: Tensor) -> Tensor:
+        """How many times the noise a fit has left, and at least 1. An error in the kernel counts as more noise."""
+        axes, squares = tuple(range(1, left.ndim)), (left / self.noise.std(expected).clamp_min(1e-12)).square()
+        return (squares.sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp_min(1)).clamp_min(1).sqrt()
 
 
 def _view(
