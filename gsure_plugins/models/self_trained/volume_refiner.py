@@ -12,6 +12,7 @@ from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem.lucy import Lucy, darkness, suits_lucy
 
 _KNEE = 3.0  # errors. Features beyond it grow as a square root.
+_USUAL_EXCESS = 2.5  # times the noise: what a right kernel leaves of a stack with 20,000 photons in a voxel
 
 
 class VolumeRefiner(Refiner):
@@ -37,7 +38,8 @@ class VolumeRefiner(Refiner):
         is_blur = physics.is_local and y.shape == first.shape
         seen = physics.A(first) if is_blur else first
         level = self._level(seen)
-        doubt = level * self._excess(residual(seen), seen, known) if self.lucy[physics] and is_blur else level
+        excess = self._excess(residual(seen), seen, known) if lucy and is_blur else level.new_ones(())
+        doubt = level * excess
         unit, responses = doubt * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
         weight = doubt.reciprocal() if is_blur else 1.0
         maps = [level.log().expand_as(first), 4 * unseen(first, physics, evidence), _soft((first - dark) / unit)]
@@ -63,7 +65,8 @@ class VolumeRefiner(Refiner):
                 previous, x = x, torch.addcmul(x, change, unit)
                 x = x if self.floor is None else x.maximum(self.floor)
             total = total + x
-        return total / len(flips)
+        # Under a kernel that is plainly wrong, the network would chase what no image can explain.
+        return first.lerp(total / len(flips), (_USUAL_EXCESS / excess).square().clamp_max(1))
 
     def _excess(self, left: Tensor, expected: Tensor, known: Tensor) -> Tensor:
         """How many times the noise a fit has left, and at least 1. An error in the kernel counts as more noise."""
