@@ -239,3 +239,9 @@ def test_a_denoiser_object_is_used_as_its_name_would_be():
     y, options = blurred(photo(32)), {"method": "pnp", "sigma": 0.02}
     given = gp.restore(y, "gaussian:1.2", denoiser=gp.plugins.build("denoiser", "tv"), **options)
     np.testing.assert_array_equal(given.image, gp.restore(y, "gaussian:1.2", denoiser="tv", **options).image)
+
+
+def test_richardson_lucy_survives_a_kernel_with_negative_lobes():
+    x = photo(128) ** 2
+    y = gp.degrade(x, "lanczos", 2, sigma=0.1)
+    assert psnr(gp.restore(y, "lanczos", 2, method="richardson-lucy").image, x) > 15

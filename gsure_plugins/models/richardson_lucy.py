@@ -1,5 +1,7 @@
 """The deconvolution that microscopists and astronomers know."""
 
+import copy
+
 import torch
 from deepinv.optim import MLEM, PoissonLikelihood
 from torch import Tensor
@@ -7,13 +9,14 @@ from torch import Tensor
 from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome
 from gsure_plugins.noise import Level
+from gsure_plugins.numerics.grids import spatial_axes
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Plan, Problem
 from gsure_plugins.problem.units import Units
 
 
 class RichardsonLucy(Method):
-    """DeepInverse's MLEM from a flat image, with no regularisation. Negative samples count as zero.
+    """DeepInverse's MLEM from a flat image, with no regularisation. Negative samples and weights count as zero.
 
     For a plain comparison, it gets real borders and a guess at missing samples, but nothing is found or taken apart.
     """
@@ -33,6 +36,9 @@ class RichardsonLucy(Method):
 
     @torch.no_grad()
     def solve_one(self, y: Tensor, physics: ThresholdedPhysics, observer: Observer) -> Outcome:
+        if physics.is_local and physics.filter.min() < 0:  # a negative prediction would make it diverge
+            positive, physics = physics.filter.clamp_min(0), copy.deepcopy(physics)
+            physics.update(filter=positive * physics.flat_response(y) / positive.sum(spatial_axes(y), keepdim=True))
         flat = y.new_ones(len(y), *physics.img_size)
         mlem = MLEM(PoissonLikelihood(), eps=1e-12, max_iter=self.iterations)
         return Outcome(mlem(y.clamp_min(0), physics, init=flat).clamp_min(0))
