@@ -4,8 +4,9 @@ from shutil import copytree
 
 import numpy as np
 import pytest
-from helpers import photo, psnr
+from helpers import photo, psnr, tensor
 from PIL import Image
+from skimage.color import rgb2ycbcr
 
 from gsure_plugins.benchmark import runner
 
@@ -97,3 +98,10 @@ def test_results_without_digests_are_resumed(benchmark, monkeypatch):
 def test_a_refusal_says_what_would_work(benchmark, arguments, advice):
     status, _, errors = benchmark(*arguments)
     assert status == 2 and advice in errors
+
+
+def test_the_luma_psnr_is_that_of_super_resolution_papers():
+    random = np.random.default_rng(0)
+    truth, image = random.random((2, 20, 24, 3))
+    lumas = [rgb2ycbcr(array)[3:-3, 3:-3, 0] / 255 for array in (truth, image)]
+    assert runner.luma_psnr(tensor(image), tensor(truth), 3) == pytest.approx(psnr(*lumas), abs=1e-3)

@@ -208,6 +208,7 @@ def test_admm_lets_go_of_its_fits_without_the_garbage_collector(monkeypatch):
 def complex_operator(kind):
     """One of complex images, and one that takes some Fourier coefficients of a real image."""
     noise, kept = P.GaussianNoise(0.05), torch.rand(12, 12) < 0.4
+    kept[0, 0] = True
     if kind == "complex":
         return P.CompressedSensing(100, (1, 12, 12), dtype=torch.cfloat, noise_model=noise), torch.cfloat
     forward, back = (
@@ -254,3 +255,57 @@ def test_a_complex_measurement_reaches_a_method_as_a_real_one_with_the_same_nois
     assert (sample - own.A(real)).std() == pytest.approx(float(own.noise_model.sigma), rel=0.15)
     assert torch.equal(given_image(real, y, physics), x[1:])
     check_operator(own)
+
+
+def test_a_method_uses_the_filter_and_the_level_of_its_call():
+    x, y, physics = problem(32, "gaussian:1.2", sigma=0.02)
+    wrong, method = (
+        ThresholdedBlur(x.shape[1:], "box:1", noise_model=P.GaussianNoise(0.3)),
+        gp.models.SelfTrainedGSURE("instant"),
+    )
+    torch.testing.assert_close(method(y, wrong, filter=physics.filter, sigma=0.02), method(y, physics))
+    assert wrong.filter.numel() == 1 and method.sigma is None
+
+
+@pytest.mark.parametrize("kind", ["complex", "real"])
+def test_a_method_returns_the_callers_kind_of_image(kind):
+    physics, dtype = complex_operator(kind)
+    x = tensor(photo(12, channels=1)).to(dtype) * (0.6 + 0.8j if kind == "complex" else 1)
+    restored = instant(y := physics(x), physics)
+    assert restored.dtype == dtype and (restored - x).norm() < (thresholded(physics).A_dagger(y) - x).norm()
+
+
+def test_the_risk_of_a_mask_after_a_blur_is_right_within_its_error_bar():
+    x = tensor(photo(48))
+    physics = P.Inpainting(x.shape[1:], 0.6) * P.Blur(KERNEL, "circular")
+    physics.noise_model = P.GaussianNoise(0.02)
+    [outcome] = gp.models.SelfTrainedGSURE("instant", threshold=0.2).solve(physics(x), physics)
+    true = float(thresholded(physics, 0.2, x.shape[1:]).project(outcome.image - x).square().mean())
+    assert abs(outcome.risk - true) < 2.5 * outcome.risk_error < 0.5 * true
+
+
+def test_two_standard_errors_cover_the_truth_about_95_times_in_100():
+    x, physics, scores = tensor(photo(24)), P.Denoising(P.GaussianNoise(0.05)), []
+    for seed in range(120):
+        estimate = gp.risk(lambda y, _: 0.9 * y, y := physics(x), physics, seed=seed)
+        scores.append((estimate.value - float((0.9 * y - x).square().mean())) / estimate.standard_error)
+    assert 0.89 < np.mean(np.abs(scores) < 2) and 0.8 < np.std(scores) < 1.2
+
+
+def test_the_default_threshold_gives_a_usable_risk_under_a_gaussian_blur():
+    x, kernel = tensor(photo(128)), ThresholdedBlur(GREY, "gaussian:1.6").filter
+    physics = P.BlurFFT(x.shape[1:], kernel, noise_model=P.GaussianNoise(0.03))
+    for _ in range(4):
+        estimate = gp.risk(lambda y, _: y, y := physics(x), physics)
+        true = float(thresholded(physics, estimate.threshold).project(y - x).square().mean())
+        assert estimate.value == pytest.approx(true, rel=0.2)
+
+
+@pytest.mark.parametrize("fan_beam", [False, True])
+def test_a_slow_operators_sparse_matrix_is_the_operator(fan_beam):
+    physics, x = P.Tomography(30, 48, normalize=True, fan_beam=fan_beam), torch.rand(2, 1, 48, 48)
+    operator, y = thresholded(physics, img_size=(1, 48, 48)), physics.A(x)
+    assert operator.matrix is not None
+    torch.testing.assert_close(operator.A(x), y, atol=1e-4, rtol=1e-3)
+    (gradient,) = torch.autograd.grad(operator.A(x.requires_grad_()), x, y)
+    torch.testing.assert_close(gradient, physics.A_adjoint(y), atol=1e-4, rtol=1e-3)
