@@ -20,8 +20,8 @@ _SMOOTH_BELOW, _MOST_SMOOTHING = 5.0, 0.1  # photons, and the share of the Lapla
 
 
 def suits_lucy(physics: ThresholdedPhysics) -> bool:
-    """Whether it is a convolution that mostly gathers light."""
-    if not physics.is_local:
+    """Whether it is a blur that mostly gathers light."""
+    if not physics.is_local or physics.filter[0, 0].numel() == 1:
         return False
     weights = physics.filter.flatten(2)
     return bool((weights.sum(2) > 0.5 * weights.abs().sum(2)).all())

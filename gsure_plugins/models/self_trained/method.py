@@ -15,6 +15,7 @@ from gsure_plugins.models.efforts import EFFORTS, Effort
 from gsure_plugins.models.self_trained.adaptation import adapt
 from gsure_plugins.models.self_trained.network import Network
 from gsure_plugins.models.self_trained.restoration import Restoration
+from gsure_plugins.models.self_trained.sliced_refiner import suits_slices
 from gsure_plugins.models.self_trained.team import teams
 from gsure_plugins.models.self_trained.volume_network import VolumeNetwork
 from gsure_plugins.models.self_trained.weights import starting_network
@@ -113,11 +114,13 @@ class SelfTrainedGSURE(Method):
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:
             return Tuned(Backbone(self.backbone, problem.typical_std), self.precision, problem.y.device)
-        axes = len(problem.physics.img_size) - 1
+        axes = 2 if suits_slices(problem) else len(problem.physics.img_size) - 1
         if self.start is None:
             return (Network if axes == 2 else VolumeNetwork)().to(problem.y.device)
         network = starting_network("synthetic" if self.is_packaged and axes == 3 else self.start, axes)
-        require(network.axes == axes, f"the start is for {network.axes}-D images, and this one is {axes}-D")
+        require(
+            network.axes == axes, f"the start is for {network.axes}-D problems, and this one needs one for {axes}-D"
+        )
         return network.to(problem.y.device, non_blocking=True)
 
     def _restore(self, problem: Problem, network: nn.Module, steps: int, observer: Observer) -> Outcome:

@@ -13,8 +13,9 @@ from gsure_plugins.models.self_trained.judgement import excess_noise, judge, reh
 from gsure_plugins.models.self_trained.network import StagedNetwork
 from gsure_plugins.models.self_trained.polish import polish
 from gsure_plugins.models.self_trained.refiner import BackboneRefiner, Evidence, Refiner
+from gsure_plugins.models.self_trained.sliced_refiner import SlicedRefiner
 from gsure_plugins.models.self_trained.survey import survey
-from gsure_plugins.models.self_trained.training_sample import TrainingSample
+from gsure_plugins.models.self_trained.training_sample import TrainingSample, measurement_of
 from gsure_plugins.models.self_trained.volume_refiner import VolumeRefiner
 from gsure_plugins.noise import SensorNoise
 from gsure_plugins.problem import Problem
@@ -91,7 +92,7 @@ class Restoration:
         if self.sample.is_whole:
             x = self._finished(self.sample.y, problem, self.verdict.x)
         elif self.is_volume:  # it is one block already
-            x = self._finished(problem.y, problem)
+            x = self._finished(measurement_of(problem), problem)
         else:
             x = solve_in_tiles(problem, restore_tile, _GPU_TILE if problem.y.is_cuda else _TILE, _OVERLAP)
         network = self.model.network if isinstance(self.model.network, StagedNetwork) else None
@@ -116,9 +117,13 @@ class Restoration:
         if not physics.is_local:  # the start has never met a mask whose noise is as nothing beside its gaps
             noise = noise.rescaled(0.0, 1.0, _LEAST_NOISE_IN_ERROR * float(surveyed.error.min()))
             surveyed = survey(physics, noise.averaged(y), y)
-        ours = VolumeRefiner if self.is_volume else Refiner
-        kind = ours if isinstance(network, StagedNetwork) else BackboneRefiner
-        return kind(network, noise, surveyed, physics.flips(), self.problem.floor, precision)
+        kind: type[Refiner] = BackboneRefiner
+        if isinstance(network, StagedNetwork):
+            kind = Refiner if not self.is_volume else VolumeRefiner if network.axes == 3 else SlicedRefiner
+        model = kind(network, noise, surveyed, physics.flips(), self.problem.floor, precision)
+        if isinstance(model, SlicedRefiner):
+            model.weigh(self.sample.y)
+        return model
 
     @torch.no_grad()
     def _finished(self, y: Tensor, problem: Problem, first: Tensor | None = None) -> Tensor:

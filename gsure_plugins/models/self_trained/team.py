@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gsure_plugins.models.self_trained.network import Network
 from gsure_plugins.models.self_trained.refiner import Refiner
 from gsure_plugins.models.self_trained.restoration import Restoration
 from gsure_plugins.models.self_trained.survey import Survey
@@ -27,7 +26,7 @@ def teams(restorations: Sequence[Restoration]) -> list[list[Restoration]]:
     found: dict[Hashable, list[Restoration]] = defaultdict(list)
     for each in restorations:
         sample, noise = each.sample, each.model.noise
-        if isinstance(each.model.network, Network) and sample.physics.is_local and noise.sigma.ndim <= 2:
+        if type(each.model) is Refiner and sample.physics.is_local and noise.sigma.ndim <= 2:
             shapes = (part.shape for part in (noise.tone, noise.grain) if part is not None)
             found[sample.y.shape, sample.patches.img_size, sample.physics.factor, each.effort, *shapes].append(each)
         else:

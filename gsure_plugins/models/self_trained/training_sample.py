@@ -10,6 +10,7 @@ from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Problem
 from gsure_plugins.problem.blocks import most_detailed
+from gsure_plugins.problem.lucy import suits_lucy
 from gsure_plugins.problem.samples import Reviser, pilot_filter, settled
 from gsure_plugins.problem.windows import cut_measurements, mosaic
 
@@ -38,7 +39,7 @@ class TrainingSample:
             side = max(_WINDOW_SIDE, self.patches.img_size[1]) // physics.factor
             problem, _ = mosaic(problem, pilot_filter(problem)(problem.y), side, _WINDOWS)
         self.physics, self.scale, self.revise = problem.physics, problem.scale, Reviser(problem)
-        self.y = (problem.y if is_volume else settled(problem)).clone()
+        self.y = measurement_of(problem).clone()
         self.estimate, self.residual = self.y.new_zeros(len(self.y), *self.physics.img_size), self.y.clone()
         self.positions, self.seed = torch.tensor(self.y.shape[2:], device=self.y.device), int(torch.randint(2**62, ()))
 
@@ -62,6 +63,11 @@ class TrainingSample:
             corner = (torch.rand(1, len(self.positions), device=self.y.device) * self.positions).long()
             inputs["y"] = cut_measurements(self.estimate, self.residual, corner, self.patches)
         return inputs
+
+
+def measurement_of(problem: Problem) -> Tensor:
+    """With its bounded samples revised, unless `Lucy` will do that."""
+    return problem.y if problem.y.ndim == 5 and suits_lucy(problem.physics) else settled(problem)
 
 
 def _patch_operator(physics: Any) -> ThresholdedPhysics:
