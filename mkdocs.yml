@@ -1,11 +1,15 @@
 site_name: gsure-plugins
-site_description: Restore one image from that image alone
+site_description: Restore one image or volume from that alone
 theme:
   name: material
   font: false
 nav:
   - index.md
+  - photographer.md
+  - microscopist.md
+  - astronomer.md
   - methods.md
+  - volumes.md
   - start.md
   - command-line.md
   - files.md

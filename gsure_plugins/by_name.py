@@ -111,13 +111,6 @@ def build_method(
     return plugins.build("method", method, offered={"effort": effort, "seed": int(seed)}, **keywords)
 
 
-def build_physics(
-    img_size: tuple[int, ...], kernel: Weights, scale: int, operator: str | None, options: Options, device: torch.device
-) -> Any:
-    """The operator of `build_operator` alone."""
-    return build_operator(img_size, kernel, scale, operator, options, device)[0]
-
-
 def build_operator(
     img_size: tuple[int, ...],
     kernel: Weights,

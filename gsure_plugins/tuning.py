@@ -77,6 +77,14 @@ def risk(
         sigma: ``None`` reads the physics' noise model.
         threshold: ``None`` keeps a thresholded operator's own. Otherwise it is the lowest, from 0.02 up, at which
             the noise leaves the estimate usable. That depends on the measurement, and not on the model.
+
+    Returns:
+        A `Risk`, with its ``value`` and ``standard_error``.
+
+    Example:
+        ```python
+        estimate = gp.risk(gp.models.SelfTrainedGSURE("instant"), y, physics)
+        ```
     """
     return _checked(_Judge(y, physics, sigma, threshold, probes, seed)(model)[1])
 
@@ -97,6 +105,14 @@ def tune(
 
     Args:
         grid: Values for each keyword, tried in every combination; or a list of settings.
+
+    Returns:
+        A `Tuning`, with the best ``settings``, their ``model`` and ``image``, and every candidate's risk.
+
+    Example:
+        ```python
+        best = gp.tune(lambda beta: gp.optim.PnPADMM(denoiser, beta=beta), {"beta": [1e-4, 1e-3]}, y, physics)
+        ```
     """
     if isinstance(grid, Mapping):
         require(all(isinstance(values, Iterable) for values in grid.values()), "the grid needs a list for each keyword")

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gsure_plugins.arrays import to_float, to_tensor
 from gsure_plugins.benchmark.presets import Scenario
-from gsure_plugins.by_name import build_physics
+from gsure_plugins.by_name import build_operator
 from gsure_plugins.errors import require
 from gsure_plugins.io import IMAGE_SUFFIXES, read_picture, resolve_kernel
 
@@ -43,7 +43,9 @@ class Case:
         top, left = ((n - k) // 2 for n, k in zip(full, kept, strict=True))
         x = x[..., top * scale : (top + kept[0]) * scale, left * scale : (left + kept[1]) * scale].contiguous()
         kernel = resolve_kernel(scenario.kernel)
-        physics = build_physics(tuple(x.shape[1:]), kernel, scale, scenario.operator, scenario.operator_options, device)
+        physics, _ = build_operator(
+            tuple(x.shape[1:]), kernel, scale, scenario.operator, scenario.operator_options, device
+        )
         physics.noise_model = GaussianNoise(scenario.sigma).to(device)
         if scenario.threshold is not None:
             physics.threshold = scenario.threshold

@@ -1,6 +1,6 @@
 """How much the default method does at each effort."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Effort:
             one for every 16 of its pixels.
         copies: Synthetic patches in a step.
         rate: Muon's learning rate.
-        symmetries: How many flips the result averages, up to 4.
+        symmetries: How many flips the result averages, up to 4 for an image and 8 for a volume.
         polish: ADMM steps of the final non-local filter; 0 leaves it out. With no steps, so does an image that is
             large enough for tiles.
     """
@@ -29,4 +29,8 @@ EFFORTS = {
     "quick": Effort(steps=15, copies=2, rate=0.0015, symmetries=2, polish=4),
     "standard": Effort(steps=120, copies=2, rate=0.003, symmetries=2, polish=6),
     "best": Effort(steps=700, copies=3, rate=0.003, symmetries=4, polish=6),
+}
+VOLUME_EFFORTS = {
+    name: replace(EFFORTS[name], steps=0, symmetries=flips, polish=0)
+    for name, flips in {"instant": 1, "quick": 2, "standard": 4, "best": 8}.items()
 }

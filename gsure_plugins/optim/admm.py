@@ -26,6 +26,11 @@ class PnPADMM(Method):
     It starts from $(A^\dagger y, 0)$ and returns the denoiser's last iterate. The papers do not give β, ρ or the
     step counts: the defaults were chosen on Set5.
 
+    Example:
+        ```python
+        x_hat = PnPADMM(gp.models.LearntDenoiser())(y, physics)
+        ```
+
     Args:
         denoiser: Any deepinv denoiser.
         fidelity: A network fit as the data step. ``None`` means $\ell = \tfrac12 \|Ax - y\|^2$.

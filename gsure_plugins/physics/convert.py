@@ -31,6 +31,15 @@ def thresholded(
         physics: Any linear operator, real or complex. It is copied, so update the result and not the original.
         threshold: Relative to the largest singular value. ``None`` keeps the operator's own, or else means 0.05.
         img_size: One image's shape, needed where ``physics`` does not record it.
+
+    Returns:
+        An operator that measures as ``physics`` does, with a linear ``A_dagger`` and ``project``.
+
+    Example:
+        ```python
+        operator = thresholded(deepinv.physics.Inpainting((3, 64, 64), 0.5))
+        visible = operator.project(x)
+        ```
     """
     if is_thresholded(physics):
         if threshold is not None and threshold != physics.threshold:

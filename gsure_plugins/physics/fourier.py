@@ -47,6 +47,13 @@ class ThresholdedDownsampling(ThresholdedPhysics):
 
     Rows and columns beyond the last multiple of ``factor`` are not measured.
 
+    Example:
+        ```python
+        physics = ThresholdedDownsampling((3, 64, 64), "bicubic", 2, noise_model=GaussianNoise(0.02))
+        y = physics(x)  # (B, 3, 32, 32)
+        rough = physics.A_dagger(y)  # (B, 3, 64, 64)
+        ```
+
     Args:
         img_size: ``(C, H, W)`` of the sharp image, or ``(C, D, H, W)`` with a filter of three axes.
         filter: A spec such as ``"bicubic"`` or ``"gaussian:1.6"``, which samples pixel centres as Pillow does. Or a

@@ -12,7 +12,6 @@ from torch import Tensor
 from gsure_plugins.numerics.grids import Grid, corner, spatial_axes
 from gsure_plugins.numerics.tensors import agree, fixed_probe
 from gsure_plugins.physics import ThresholdedDownsampling
-from gsure_plugins.physics.padding import is_like_real_borders
 from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
@@ -76,7 +75,7 @@ def periodic_twin(y: Tensor, physics: Physics, img_size: Grid) -> tuple[Threshol
         return None
     factor, taps, size = getattr(physics, "factor", 1), physics.filter.shape[2:], img_size[1:]
     is_periodic = physics.padding == "circular" and not any(n % factor for n in size)
-    if is_periodic or not is_like_real_borders(physics, img_size):
+    if is_periodic or physics.padding == "constant":  # zeros beyond the borders are known, and no continuation
         return None
     periodic = ThresholdedDownsampling(img_size, physics.filter, factor, noise_model=physics.noise_model)
     origin = tuple((n - 1) // 2 * (physics.padding == "valid") for n in taps)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gsure_plugins.errors import require
 from gsure_plugins.fitting import Method, Observer, Outcome
 from gsure_plugins.fitting.outcome import ignore, joined, one_of
-from gsure_plugins.models.efforts import EFFORTS, Effort
+from gsure_plugins.models.efforts import EFFORTS, VOLUME_EFFORTS, Effort
 from gsure_plugins.models.self_trained.adaptation import adapt
 from gsure_plugins.models.self_trained.network import Network
 from gsure_plugins.models.self_trained.restoration import Restoration
@@ -38,6 +38,12 @@ class SelfTrainedGSURE(Method):
     units, and recognises real borders and clipped samples. Blur, downsampling and denoising adapt on patches, at a
     cost that does not grow with the image; other operators adapt on whole images.
 
+    Example:
+        ```python
+        x_hat = SelfTrainedGSURE("quick")(y, physics)  # (B, C, H, W), or (B, C, D, H, W)
+        [outcome] = SelfTrainedGSURE("quick").solve(y[:1], physics)  # .image, .risk, .risk_error, .network
+        ```
+
     Args:
         effort: ``"instant"``, ``"quick"``, ``"standard"``, ``"best"`` or an `Effort`.
         steps: Replaces the effort's number of steps. A small image may take fewer.
@@ -61,12 +67,8 @@ class SelfTrainedGSURE(Method):
         start: str | os.PathLike | nn.Module | None = "synthetic",
     ) -> None:
         super().__init__(sigma, threshold, seed)
-        if not isinstance(effort, Effort):
-            require(effort in EFFORTS, f"unknown effort {effort!r}; choose from {', '.join(EFFORTS)}")
-            effort = EFFORTS[effort]
-            if start is None or backbone is not None:
-                effort = replace(effort, steps=effort.steps + _UNTRAINED_STEPS, rate=_UNTRAINED_RATE)
-        self.effort = effort if steps is None else replace(effort, steps=steps)
+        efforts = [effort] * 2 if isinstance(effort, Effort) else _named(effort, start is None or backbone is not None)
+        self.effort, self.volume_effort = (each if steps is None else replace(each, steps=steps) for each in efforts)
         steps, least = self.effort.steps, int(start is None)
         require(isinstance(steps, int) and steps >= least, f"steps must be a whole number from {least} up, not {steps}")
         self.backbone, self.precision = backbone, precision
@@ -86,7 +88,7 @@ class SelfTrainedGSURE(Method):
         whole = {
             index: Restoration(problem, self._network(problem), self.effort, self.precision)
             for index, problem in enumerate(problems)
-            if problem.y.ndim == 4 and sum(map(len, channel_groups(problem))) == 1
+            if sum(map(len, channel_groups(problem))) == 1
         }
         for team in teams(list(whole.values())):
             adapt(team, ignore)
@@ -98,14 +100,16 @@ class SelfTrainedGSURE(Method):
     def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
         network, families = self._network(problem), channel_groups(problem)
         groups = [(group, place == 0) for family in families for place, group in enumerate(family)]
+        effort = self.volume_effort if len(problem.physics.img_size) == 4 else self.effort
         if len(groups) == 1 or self.backbone is not None:
-            return self._restore(problem, network, self.effort.steps, observer)
+            return self._restore(problem, network, effort, observer)
+        effort = replace(effort, steps=math.ceil(effort.steps / len(groups)))
         # The groups share the steps. Within a family, one network goes on from each to the next.
         x, parts = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
         for index, (group, is_first) in enumerate(groups):
             network = self._network(problem) if is_first and index else network
-            part, steps = select_channels(problem, group), math.ceil(self.effort.steps / len(groups))
-            outcome = self._restore(part, network, steps, one_of(observer, index, len(groups)))
+            part = select_channels(problem, group)
+            outcome = self._restore(part, network, effort, one_of(observer, index, len(groups)))
             x[:, group] = outcome.image
             parts += [outcome.in_units(x, float(part.scale[0, 0] / problem.scale[0, 0]) ** 2)] * len(group)
         whole = joined(x, parts)
@@ -123,7 +127,18 @@ class SelfTrainedGSURE(Method):
         )
         return network.to(problem.y.device, non_blocking=True)
 
-    def _restore(self, problem: Problem, network: nn.Module, steps: int, observer: Observer) -> Outcome:
-        restoration = Restoration(problem, network, replace(self.effort, steps=steps), self.precision)
+    def _restore(self, problem: Problem, network: nn.Module, effort: Effort, observer: Observer) -> Outcome:
+        restoration = Restoration(problem, network, effort, self.precision)
         adapt([restoration], observer)
         return restoration.outcome(observer)
+
+
+def _named(name: str, is_untrained: bool) -> list[Effort]:
+    """For images, and for volumes."""
+    require(name in EFFORTS, f"unknown effort {name!r}; choose from {', '.join(EFFORTS)}")
+    efforts = [EFFORTS[name], VOLUME_EFFORTS[name]]
+    return (
+        [replace(e, steps=e.steps + _UNTRAINED_STEPS, rate=_UNTRAINED_RATE) for e in efforts]
+        if is_untrained
+        else efforts
+    )
