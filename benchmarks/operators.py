@@ -1,4 +1,4 @@
-"""Operators that are no convolution, beside tuned total variation: python benchmarks/operators.py PHOTO EFFORT [NAME...]"""
+"""Other operators, beside tuned total variation: python benchmarks/operators.py PHOTO EFFORT [NAME...]"""
 
 import sys
 

@@ -289,7 +289,7 @@ def test_two_standard_errors_cover_the_truth_about_95_times_in_100():
     for seed in range(120):
         estimate = gp.risk(lambda y, _: 0.9 * y, y := physics(x), physics, seed=seed)
         scores.append((estimate.value - float((0.9 * y - x).square().mean())) / estimate.standard_error)
-    assert 0.89 < np.mean(np.abs(scores) < 2) and 0.8 < np.std(scores) < 1.2
+    assert np.mean(np.abs(scores) < 2) > 0.89 and 0.8 < np.std(scores) < 1.2
 
 
 def test_the_default_threshold_gives_a_usable_risk_under_a_gaussian_blur():

@@ -13,7 +13,7 @@ from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 
 _ITERATIONS, _OVERSHOOT = 36, 0.9  # with both kinds of momentum, about as far as 300 plain ones go
 _LEAST_ITERATIONS, _STUCK = 12, 2.0
-_LARGEST_FACTOR = 4.0
+_REFITS, _LARGEST_FACTOR = 4, 4.0
 # Along Z, Y and X. Planes lie farther apart than pixels.
 _WIDEST_SIEVE, _STIFFNESS = (0.05, 0.167, 0.167), (0.4, 1.0, 1.0)
 _SMOOTH_BELOW, _MOST_SMOOTHING = 5.0, 0.1  # photons, and the share of the Laplacian that is still stable
@@ -61,15 +61,10 @@ class Lucy:
 
         ``residual`` maps a noise-free measurement to what it leaves unexplained.
         """
-        physics, axes = self.physics, spatial_axes(y)
-        offset = dark * (gain := physics.flat_response(y))
-        mean = ((y - offset) * known).sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp_min(1)
-        std = noise.std(mean.clamp_min_(0) + offset)
-        # Without it, read noise over no light at all would weigh without bound.
-        softening = noise.std(offset.expand_as(mean)) + 0.1 * std + 1e-3 * mean + 1e-12
-        faint = _SMOOTH_BELOW * std.square() / (mean + softening) / gain + 1e-20
+        physics, gain = self.physics, self.physics.flat_response(y)
+        offset, mean, softening, reach = _setting(y, physics, noise, dark, known)
+        faint = _SMOOTH_BELOW * noise.std(mean + offset).square() / (mean + softening) / gain + 1e-20
         least, most = (1e-4 * softening / gain).log(), math.log(_LARGEST_FACTOR)
-        reach = physics.A_adjoint(known).clamp_min_(0).add_(1e-3 * gain).reciprocal_()
         stuck = torch.zeros_like(mean, dtype=torch.bool)
         level = ahead = stopped = ((mean + 0.1 * softening) / gain).log().expand_as(reach)
         for done in range(_ITERATIONS):
@@ -85,6 +80,38 @@ class Lucy:
             ahead = (level - previous).mul_(done / (done + 3)).add_(step, alpha=_OVERSHOOT)
             ahead = ahead.clamp_(-most, most).add_(level)
         return _diffused(stopped.where(stuck, level).exp(), self.sieve).add_(dark)
+
+
+@torch.no_grad()
+def refitted(
+    x: Tensor,
+    y: Tensor,
+    physics: ThresholdedPhysics,
+    noise: SensorNoise,
+    dark: Tensor,
+    known: Tensor,
+    residual: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """A few plain iterations from ``x``. They put its flux right, and leave its detail nearly as it is."""
+    offset, _, softening, reach = _setting(y, physics, noise, dark, known)
+    for _ in range(_REFITS):
+        light = (x - dark).clamp_min_(0)
+        expected = physics.A(light).clamp_min_(0)
+        change = physics.A_adjoint(residual(expected + offset).div_(expected.add_(softening))).mul_(reach)
+        x = torch.addcmul(x, light, change.clamp_(1 / _LARGEST_FACTOR - 1, _LARGEST_FACTOR - 1))
+    return x
+
+
+def _setting(
+    y: Tensor, physics: ThresholdedPhysics, noise: SensorNoise, dark: Tensor, known: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The reading of no light, the mean light, what is added to each count, and 1 over how well a voxel is seen."""
+    axes, gain = spatial_axes(y), physics.flat_response(y)
+    offset = dark * gain
+    mean = (((y - offset) * known).sum(axes, keepdim=True) / known.sum(axes, keepdim=True).clamp_min(1)).clamp_min(0)
+    # Without it, read noise over no light at all would weigh without bound.
+    softening = noise.std(offset.expand_as(mean)) + 0.1 * noise.std(mean + offset) + 1e-3 * mean + 1e-12
+    return offset, mean, softening, physics.A_adjoint(known).clamp_min_(0).add_(1e-3 * gain).reciprocal_()
 
 
 def _model_error(left: Tensor, std: Tensor, light: Tensor, known: Tensor) -> Tensor:

@@ -9,14 +9,14 @@ from gsure_plugins.models.self_trained.refiner import Evidence, Refiner, flipped
 from gsure_plugins.networks.precision import reduced_precision
 from gsure_plugins.numerics.grids import corner, spatial_axes
 from gsure_plugins.physics import ThresholdedPhysics
-from gsure_plugins.problem.lucy import Lucy, darkness, suits_lucy
+from gsure_plugins.problem.lucy import Lucy, darkness, refitted, suits_lucy
 
 _KNEE = 3.0  # errors. Features beyond it grow as a square root.
 _USUAL_EXCESS = 2.5  # times the noise: what a right kernel leaves of a stack with 20,000 photons in a voxel
 
 
 class VolumeRefiner(Refiner):
-    """Under a blur it corrects the estimate of `Lucy`, which needs no guess beyond the borders, in place of Wiener's."""
+    """Under a blur it corrects `Lucy`'s estimate, which needs no guess beyond the borders, in place of Wiener's."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -65,8 +65,12 @@ class VolumeRefiner(Refiner):
                 previous, x = x, torch.addcmul(x, change, unit)
                 x = x if self.floor is None else x.maximum(self.floor)
             total = total + x
+        x = total / len(flips)
+        if not lucy or torch.is_grad_enabled():
+            return x
         # Under a kernel that is plainly wrong, the network would chase what no image can explain.
-        return first.lerp(total / len(flips), (_USUAL_EXCESS / excess).square().clamp_max(1))
+        x = first.lerp(x, (_USUAL_EXCESS / excess).square().clamp_max(1))
+        return refitted(x, y, physics, self.noise, dark, known, residual)
 
     def _excess(self, left: Tensor, expected: Tensor, known: Tensor) -> Tensor:
         """How many times the noise a fit has left, and at least 1. An error in the kernel counts as more noise."""
