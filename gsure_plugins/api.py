@@ -144,8 +144,9 @@ def restore(
 
     result = joined(frames, layout, intake.counts, values, time.perf_counter() - started)
     if stored.dtype.kind != "f":
-        # Deconvolution raises peaks, and data deeper than 8 bits are measured as well as looked at.
-        has_peaks = stored.itemsize > 1 and (kernel is not None or scale > 1 or operator is not None)
+        # Deconvolution raises peaks, and volumes and data deeper than 8 bits are measured as well as looked at.
+        is_measured = stored.itemsize > 1 or result.settings["volume"]
+        has_peaks = is_measured and (kernel is not None or scale > 1 or operator is not None)
         np.clip(result.image, -1 if stored.dtype.kind == "i" else 0, None if has_peaks else 1, out=result.image)
     for message in result.warnings:
         warnings.warn(message, RestorationWarning, stacklevel=2)

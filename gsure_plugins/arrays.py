@@ -52,7 +52,10 @@ def check_volume(shape: tuple[int, ...]) -> None:
 
 def checked_array(image: ArrayLike) -> np.ndarray:
     array = np.asarray(image.detach().cpu() if isinstance(image, Tensor) else image)
-    require(array.dtype.kind in "biuf", f"the image must be an array of real numbers, not of {array.dtype}")
+    advice = "; a complex measurement goes to a method, as in SelfTrainedGSURE()(y, physics)" * (
+        array.dtype.kind == "c"
+    )
+    require(array.dtype.kind in "biuf", f"the image must be an array of real numbers, not of {array.dtype}{advice}")
     return array
 
 

@@ -90,7 +90,7 @@ def restore(
     device: Device = None,
     trust_kernel: Annotated[bool, Option("--trust-kernel", help="Never correct the kernel.")] = False,
     centre_kernel: Annotated[
-        bool, Option("--centre-kernel", help="Move the kernel's centre of mass to its centre.")
+        bool, Option("--centre-kernel", help="Move the kernel's centre of mass, or a volume's peak, to its centre.")
     ] = False,
     mask: Annotated[
         Path | None, Option(metavar="FILE", help="An image that is non-zero where samples are to be ignored.")

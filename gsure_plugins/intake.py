@@ -64,6 +64,10 @@ class Intake:
             layout = Layout.of_measurement(array.shape)
         else:
             layout = Layout(checked_axes(axes, array.shape))
+        require(
+            axes is not None or array.ndim != 3 or array.shape[2] <= 4 or not (voxel and len(voxel) == 3),
+            f"the voxel has a Z side, so say which axis of the {array.shape} image is Z, as in axes='ZYX'",
+        )
         letters = None if axes is None else layout.axes
         stack = in_order(array, layout.axes, "ZYXC")
         pixel = PixelSize.of_voxel(voxel) if voxel and resamples else None
@@ -115,6 +119,7 @@ class Intake:
             else:
                 return replace(self, layout=layout)
         advice = "; its option img_size=(C, H, W) gives the image's own shape" * isinstance(self.operator, str)
+        advice = advice or "; give one measurement at a time, and a volume with axes='ZYX'"
         raise InputError(
             f"a measurement of shape {self.array.shape} does not fit {type(physics).__name__} ({problems[0]}){advice}"
         )

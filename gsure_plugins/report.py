@@ -209,7 +209,7 @@ def _show_sections(
             else:
                 stride = math.ceil(max(section.shape[:2]) / _OVERVIEW)
                 _draw(panel, section[::stride, ::stride], limits, aspect=down / across)
-                panel.set_title(title + f", from {limits[0]:.3g} to {limits[1]:.3g}" * (axis == 0))
+                panel.set_title(title + f"\nfrom {limits[0]:.3g} to {limits[1]:.3g}" * (axis == 0))
 
 
 def _draw(axes: "Axes", pixels: np.ndarray, limits: np.ndarray, **options: Any) -> None:

@@ -90,7 +90,7 @@ def test_gsure_methods_work_on_any_linear_operator(name):
     for member in getattr(physics, "physics_list", [physics]):
         member.noise_model = P.GaussianNoise(0.02)
     y = physics(x)
-    assert psnr(models.SelfTrainedGSURE("quick", 40)(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
+    assert psnr(models.SelfTrainedGSURE("quick", 6)(y, physics), x) > psnr(physics.A_adjoint(y), x) + 1
     history = models.ProjectedGSURE(60, 0.01, backbone=Small(size[0]), threshold=0.2).solve(y, physics)[0]
     assert history.image.shape == x.shape and history.risk < 0.2 * x.square().mean()
 

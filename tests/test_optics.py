@@ -49,6 +49,7 @@ def test_a_spec_blurs_as_its_array_does():
         ("widefield:1.4,0.52,1.33", (0.3, 0.1, 0.1), "aperture"),
         ("widefield:1.2,520,1.33", (0.3, 0.1, 0.1), "wavelength"),
         ("widefield:1.2,0.52,1.33", (300, 100, 100), "micrometres"),
+        ("widefield:1.2,0.52,1.33", (300, 0.1, 0.1), "micrometres"),
         ("widefield:1.2,0.52,1.33", None, "voxel"),
         ("confocal:1.2,0.52,1.33,0", (0.3, 0.1, 0.1), "pinhole"),
     ],

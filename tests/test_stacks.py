@@ -74,6 +74,7 @@ def test_a_measured_kernel_loses_its_pedestal_and_its_place_in_the_corners():
         ({"axes": "TYX"}, "has a Z axis and the image has none"),
         ({"axes": None}, "axes='ZYX'"),
         ({"scale": 2}, "cannot be enlarged"),
+        ({"axes": None, "voxel": VOXEL}, "which axis"),
         ({"voxel": (1, -1, 1)}, "positive lengths"),
         ({"method": "dip"}, "only 2-D"),
     ],
@@ -127,3 +128,17 @@ def test_too_large_a_volume_is_refused_from_its_header(gsure):
 def test_the_report_shows_orthogonal_sections():
     titles = " ".join(axes.get_title() for axes in lucy(Y, voxel=VOXEL).plot().axes)
     assert all(titles.count(view) == 3 for view in ("XY", "XZ", "YZ"))
+
+
+def test_an_eight_bit_stack_keeps_its_peaks(gsure):
+    y = np.rint(Y * 250 / Y.max()).clip(0).astype(np.uint8)
+    np.save("psf.npy", PSF)
+    assert gsure("restore", saved("in.tif", y, "ZYX"), "-o", "out.tif", "--kernel", "psf.npy", *LUCY_COMMAND)[0] == 0
+    assert tifffile.imread("out.tif").max() == pytest.approx(lucy(y.astype(np.float32)).image.max(), rel=0.02)
+
+
+def test_planes_that_a_file_calls_time_can_be_named_z(gsure):
+    np.save("psf.npy", PSF)
+    command = ("restore", saved("in.tif", Y, "TYX"), "-o", "out.tif", "--kernel", "psf.npy", "--axes", "ZYX")
+    record = json.loads(gsure(*command, *LUCY_COMMAND)[1])
+    assert record["settings"]["volume"] and not any("--axes" in text for text in record["warnings"])

@@ -110,3 +110,25 @@ def test_a_start_for_volumes_can_be_trained_and_adapted_and_serves_only_volumes(
     assert gain(result.image, y, x) > 1 and [step for step, _ in result.history] == [0, 1]
     with pytest.raises(InputError, match="start is for 3-D"):
         gp.restore(y[0], options={"start": start})
+
+
+def test_an_empty_or_dark_channel_stays_so_and_harms_no_other():
+    x, y = stack(offset=100)
+    dark = np.random.default_rng(0).normal(100, 2, y.shape)
+    image = restored(np.stack([y, 0 * y + 1000, np.nan * y, dark], dtype=np.float32), axes="CZYX").image
+    assert gain(image[0], y, x) > gain(restored(y).image, y, x) - 0.2 and np.isnan(image[2]).all()
+    np.testing.assert_allclose(image[1], 1000, rtol=1e-5)
+    assert image[3].mean() == pytest.approx(100, abs=0.3) and image[3].std() < 1.5
+
+
+def test_the_offset_is_found_without_the_help_of_photon_noise():
+    x, y = stack(peak=60, offset=500)
+    raised, plain = (restored(y - offset, sigma=5).image + offset for offset in (0, 500))
+    assert gain(raised, y, x) > gain(plain, y, x) - 0.5 and raised.min() > 470
+
+
+def test_a_plane_of_zeros_is_missing():
+    y = stack(offset=100)[1]
+    result = restored(np.concatenate([y, 0 * y[:1]]))
+    assert result.flagged["missing"].sum() == y[0].size
+    np.testing.assert_allclose(result.image[:-1], restored(np.concatenate([y, np.nan * y[:1]])).image[:-1], rtol=1e-3)

@@ -55,6 +55,16 @@ class StackAxes(NamedTuple):
         return [range(row[0], row[-1] + 1, row[1] - row[0]) for row in rows]
 
 
+def relabelled(own: str, given: str | None) -> str:
+    """A file's axes, with the user's letters for its pages. Programs often label a z-stack's planes as time."""
+    if given is None or len(given) != len(own):
+        return own
+    is_same = all(
+        a == b or not {a, b} & set("YXSC") for a, b in zip(own.replace("S", "C"), given.replace("S", "C"), strict=True)
+    )
+    return "".join(a if a in "YXSC" else b for a, b in zip(own, given, strict=True)) if is_same else own
+
+
 def given_axes(shape: tuple[int, ...], axes: str | None) -> str | None:
     """The user's letters for an unlabelled array. A folder of stacks may also hold single planes."""
     if axes is None or len(shape) == 2 < len(axes):

@@ -12,7 +12,7 @@ import numpy as np
 from gsure_plugins.errors import InputError, require
 from gsure_plugins.io import fits, photo, tiff, tiff_writer
 from gsure_plugins.io.atomic import write_atomically
-from gsure_plugins.io.axes import HeaderCheck, check_shape, given_axes, guess_axes
+from gsure_plugins.io.axes import HeaderCheck, check_shape, given_axes, guess_axes, relabelled
 from gsure_plugins.io.picture import Picture, Stack
 
 
@@ -69,7 +69,7 @@ def read_picture(
         raise InputError(f"{path}: cannot be read ({error})") from error
     for stack in picture.stacks:
         require(stack.pixels.dtype.kind in "iuf", f"{path}: it must hold real numbers, not {stack.pixels.dtype}")
-        if axes and len(stack.axes) > 2 and stack.axes.replace("S", "C") != axes.replace("S", "C"):
+        if axes and len(stack.axes) > 2 and relabelled(stack.axes, axes).replace("S", "C") != axes.replace("S", "C"):
             picture = replace(picture, notes=[*picture.notes, f"its own axes, {stack.axes}, are used, and not --axes"])
     return picture
 

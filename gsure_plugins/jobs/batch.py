@@ -72,7 +72,9 @@ class Batch:
         saves = any(job.start for job in self.jobs)
         require(not saves or hasattr(model, "start"), "only the default method has a network for --save-start")
         in_depth = as_method(model).takes_volumes and scale == 1 and self.settings["operator"] is None
-        self.divider = Divider(kernel, voxel, scale, scale, not self.settings["trust_kernel"], in_depth)
+        self.divider = Divider(
+            kernel, voxel, self.settings["axes"], scale, scale, not self.settings["trust_kernel"], in_depth
+        )
 
     def run(self, tell: Callable[[Record], None], observer: Observer) -> int:
         """Do this process's share of the jobs, and tell a record of each, in their order.

@@ -22,7 +22,7 @@ def degrade_file(
     check_size(1, 1, 1, settings["scale"])
     kernel, seed = settings["kernel"], settings["seed"]
     refuse_inputs([output], [source, *map(kernel_file, kernel if isinstance(kernel, list) else [kernel or source])])
-    divider = Divider(GivenKernel(kernel), settings["voxel"], settings["scale"])
+    divider = Divider(GivenKernel(kernel), settings["voxel"], axes, settings["scale"])
     picture = read_picture(source, axes=axes, check=divider.check_header)
     draft = Draft(picture, output, 1 / settings["scale"], dtype, saturate=True)
     claim(output, overwrite)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gsure_plugins.arrays import checked_voxel
 from gsure_plugins.io import Picture, Stack
-from gsure_plugins.io.axes import StackAxes
+from gsure_plugins.io.axes import StackAxes, relabelled
 from gsure_plugins.io.calibration import PixelSize, pixel_size
 from gsure_plugins.io.given import GivenKernel
 from gsure_plugins.physics.kernels import EachChannel
@@ -30,6 +30,7 @@ class Divider(NamedTuple):
 
     Attributes:
         voxel: In place of the file's own.
+        axes: The user's letters, which may rename the file's pages.
         enlargement: How many times finer than the file's the kernel's pixels are.
         resamples: Whether a calibrated kernel is brought to those pixels.
         denoises_in_depth: Whether a z-stack with no kernel may be a volume.
@@ -37,6 +38,7 @@ class Divider(NamedTuple):
 
     kernel: GivenKernel
     voxel: Sequence[float] | None
+    axes: str | None
     scale: int
     enlargement: int = 1
     resamples: bool = True
@@ -44,14 +46,15 @@ class Divider(NamedTuple):
 
     def check_header(self, shape: tuple[int, ...], axes: str) -> None:
         """Refuse a volume that is too large, before it is read."""
-        found = StackAxes.of(shape, axes)
+        found = StackAxes.of(shape, relabelled(axes, self.axes))
         needs_volume(found.shape, self.kernel.weights(found.letters, found.shape[-1])[0], self.scale)
 
     def parts(self, picture: Picture) -> tuple[list[Part], list[str]]:
         """Also a note on each kernel that was resampled."""
         parts, notes, first = list[Part](), list[str](), 0
         for stack in picture.stacks:
-            found, pixel = StackAxes.of(stack.pixels.shape, stack.axes), self._pixel(picture, stack)
+            axes = relabelled(stack.axes, self.axes)
+            found, pixel = StackAxes.of(stack.pixels.shape, axes), self._pixel(picture, stack)
             sharp = pixel.finer(self.enlargement) if pixel and self.resamples else None
             weights, changes = self.kernel.weights(found.letters, found.shape[-1] - stack.alpha, sharp)
             notes += [note for note in changes if note not in notes]
@@ -59,7 +62,7 @@ class Divider(NamedTuple):
             is_deep = needs_volume(found.shape, weights, self.scale) or (
                 self.denoises_in_depth
                 and weights is None
-                and "Z" in stack.axes
+                and "Z" in axes
                 and gains_from_volume(stack.pages[volumes[0].start : volumes[0].stop : volumes[0].step])
             )
             keywords = {

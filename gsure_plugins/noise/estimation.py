@@ -23,7 +23,8 @@ def estimate_on_grid(y: Tensor, sides: Tensor, scene: Scene, floor: float) -> Se
         return noise
     channels = list(zip(y.split(1), sides.split(1), strict=True))
     levels = [max(_rough_level(*channel, scene), floor) for channel in channels] if len(y) > 1 else [0.0]
-    if max(levels) <= _UNEQUAL * min(levels):
+    # A volume's channels are exposed apart, and each has samples enough for a model of its own.
+    if len(y) == 1 or (y.ndim == 3 and max(levels) <= _UNEQUAL * min(levels)):
         return white_noise(y, sides, scene).rescaled(0.0, 1.0, floor)
     alone = [white_noise(*channel, scene) for channel in channels]
     values = (torch.stack([getattr(noise, name) for noise in alone])[None] for name in ("sigma", "gain", "dark"))

@@ -235,7 +235,9 @@ def _from_spec(spec: str, scale: int, img_size: tuple[int, ...], voxel: Sequence
     size = img_size[1:]
     if voxel is None or len(voxel) < len(size):
         sides = "Z,Y,X" if len(size) == 3 else "Y,X"
-        raise InputError(f"kernel {name!r} needs the voxel's size in micrometres: give voxel= or --voxel as {sides}")
+        raise InputError(
+            f"kernel {name!r} needs the voxel's size in micrometres: give {sides} to restore's voxel= or --voxel"
+        )
     if len(size) == 2:
         size, voxel = (1, *size), (_THIN, *voxel[-2:])
     volume = np.asarray(plugins.build("kernel", name, *numbers, offered={"voxel": tuple(voxel), "size": size}))

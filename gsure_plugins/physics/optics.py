@@ -11,7 +11,7 @@ from gsure_plugins.physics.kernels import disk
 
 _MOST_TAPS = (129, 257, 257)
 _MOST_PARTS = 5  # of a voxel, along each axis
-_COARSEST = 25  # lateral resolutions
+_COARSEST = 25  # resolutions
 _CONFOCAL_REACH = 4  # axial resolutions. The pinhole passes little light from farther.
 _EXCITATION = 0.93  # of the emitted wavelength: a usual dye's Stokes shift
 
@@ -91,6 +91,10 @@ class _Grid:
         require(
             max(voxel[1:]) < _COARSEST * lateral,
             f"pixels of {max(voxel[1:]):g} µm are far coarser than this blur; is the voxel in micrometres?",
+        )
+        require(
+            voxel[0] < _COARSEST * axial,
+            f"planes {voxel[0]:g} µm apart are far coarser than this blur; is the voxel in micrometres?",
         )
         depth = min(reach * axial, min(size[0], _MOST_TAPS[0]) * voxel[0] / 2)
         radius = 8 * lateral + depth * min(aperture / along, 2 if reach == math.inf else 1)

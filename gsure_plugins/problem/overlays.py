@@ -37,6 +37,14 @@ def no_data(problem: Problem) -> Tensor:
     return found
 
 
+def padding(problem: Problem) -> Tensor:
+    """Rows and columns of zeros in a volume that has no other zero, as registration or a stopped scan leaves them."""
+    empty = problem.y == 0
+    lines = empty.all(-1, keepdim=True) | empty.all(-2, keepdim=True)
+    is_padded = (empty == lines).flatten(2).all(2) & ~empty.flatten(2).all(2)
+    return lines & is_padded[..., None, None, None]
+
+
 def _stands_apart(extreme: Tensor, values: Tensor) -> bool:
     rest = values[values < extreme]
     return len(rest) >= 16 and bool(0 < _FAR * (rest.max() - rest.min()) < extreme - rest.max())

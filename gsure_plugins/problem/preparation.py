@@ -25,7 +25,7 @@ from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.kernel import fit_kernel
 from gsure_plugins.problem.lights import split_lights
 from gsure_plugins.problem.noise import file_floor, shown_noise, sigma_warnings
-from gsure_plugins.problem.overlays import no_data, overlays
+from gsure_plugins.problem.overlays import no_data, overlays, padding
 from gsure_plugins.problem.problem import AT_LEAST, UNKNOWN, Problem, Undo
 from gsure_plugins.problem.samples import Reviser, mark_clipped
 from gsure_plugins.problem.unexplained import unexplained
@@ -135,6 +135,8 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     inspects = inverts and plan.inspects and y.ndim == 4 and len(y) == 1 and min(y.shape[2:]) >= _SMALLEST_INSPECTED
     for kind, find in _FINDERS if inspects else ():
         prepared.set_aside(kind, find(prepared.problem), origin)
+    if inverts and plan.from_file and y.ndim == 5:
+        prepared.set_aside("missing", padding(prepared.problem), origin)
     sides = clipped_sides(prepared.problem.y) if operator.is_local else None
     given = not isinstance(physics.noise_model, ZeroNoise)
     _settle_noise_and_kernel(prepared, sides, plan, given)

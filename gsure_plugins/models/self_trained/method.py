@@ -25,6 +25,7 @@ from gsure_plugins.noise import Level
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Plan, Problem
 from gsure_plugins.problem.channels import channel_groups, select_channels
+from gsure_plugins.problem.problem import UNKNOWN
 from gsure_plugins.problem.units import standard
 
 _UNTRAINED_STEPS, _UNTRAINED_RATE = 400, 0.008
@@ -128,9 +129,19 @@ class SelfTrainedGSURE(Method):
         return network.to(problem.y.device, non_blocking=True)
 
     def _restore(self, problem: Problem, network: nn.Module, effort: Effort, observer: Observer) -> Outcome:
+        if problem.y.ndim == 5 and problem.physics.is_local and (flat := _as_flat(problem)) is not None:
+            return Outcome(flat, 0.0, [(0, 0.0)], risk_error=0.0)
         restoration = Restoration(problem, network, effort, self.precision)
         adapt([restoration], observer)
         return restoration.outcome(observer)
+
+
+def _as_flat(problem: Problem) -> Tensor | None:
+    """The answer for an empty channel or block, whose known samples are all alike."""
+    y, values = problem.y, problem.y[problem.states != UNKNOWN]
+    if len(values) and values.min() < values.max():
+        return None
+    return (values[:1].sum() / problem.physics.flat_response(y)).expand(len(y), *problem.physics.img_size).clone()
 
 
 def _named(name: str, is_untrained: bool) -> list[Effort]:
