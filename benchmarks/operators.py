@@ -45,8 +45,8 @@ PROBLEMS = {
 
 def total_variation(y, physics, weight):
     step = 1 / float(physics.compute_sqnorm(physics.A_adjoint(y), verbose=False))
-    prior = dinv.optim.TVPrior(n_it_max=10)
-    return dinv.optim.FISTA(dinv.optim.L2(), prior, lambda_reg=weight, stepsize=step, max_iter=150)(y, physics)
+    prior = dinv.optim.TVPrior(n_it_max=30)
+    return dinv.optim.FISTA(dinv.optim.L2(), prior, lambda_reg=weight, stepsize=step, max_iter=300)(y, physics)
 
 
 row("Operator", "Ours, dB", "Total variation", "`A_dagger`", "Seconds", "Loss, ms", "Risk ± error, of the true")
@@ -60,7 +60,7 @@ for name in sys.argv[3:] or PROBLEMS:
     call = timed(loss, y, model(y, physics), physics, model, repeats=3)[1]
     with torch.no_grad():
         best = max(
-            psnr(total_variation(y, operator, SIGMA * weight), x) for weight in (0.01, 0.03, 0.06, 0.12, 0.25, 0.5)
+            psnr(total_variation(y, operator, SIGMA * weight), x) for weight in (0.015, 0.04, 0.1, 0.25, 0.6)
         )
     true = float(operator.project(ours.image - x).square().mean())
     scores = [f"{score:.2f}" for score in (psnr(ours.image, x), best, psnr(operator.A_dagger(y), x))]

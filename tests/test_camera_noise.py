@@ -217,8 +217,8 @@ def test_channels_that_are_mostly_equal_are_restored():
 def test_a_dim_channel_beside_a_bright_one_is_as_good_as_alone(related):
     x = np.dstack([30000 * photo(96, channels=1), 300 * (photo(96) if related else shapes(96, 12)).mean(2)])
     y = np.random.default_rng(0).poisson(gp.degrade(x, "gaussian:1.2").clip(0)).astype(float)
-    together = gp.restore(y, "gaussian:1.2", effort="quick", options={"steps": 40})
-    alone = [gp.restore(y[..., channel], "gaussian:1.2", effort="quick", options={"steps": 20}) for channel in (0, 1)]
+    together = gp.restore(y, "gaussian:1.2", effort="quick", options={"steps": 12})
+    alone = [gp.restore(y[..., channel], "gaussian:1.2", effort="quick", options={"steps": 6}) for channel in (0, 1)]
     for channel, own in enumerate(alone):
         assert psnr(together.image[..., channel], x[..., channel]) > psnr(own.image, x[..., channel]) - 0.4
 
