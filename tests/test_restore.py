@@ -183,7 +183,7 @@ def test_a_hot_pixel_is_repaired():
 def test_clipped_noise_does_not_bias_the_shadows():
     x = photo(96) ** 3
     y = (x + 0.1 * np.random.default_rng(0).standard_normal(x.shape)).clip(0, 1)
-    dark, image = x < 0.02, restored(y, None, sigma=0.1, options={"steps": 10}).image
+    dark, image = x < 0.02, restored(y, None, sigma=0.1, options={"steps": 60}).image
     assert (y - x)[dark].mean() > 0.03 > 2.5 * abs((image - x)[dark].mean())
 
 
