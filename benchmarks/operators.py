@@ -59,9 +59,7 @@ for name in sys.argv[3:] or PROBLEMS:
     loss, model = gp.loss.ProjectedGSURELoss(), lambda y, physics: physics.A_adjoint(y)
     call = timed(loss, y, model(y, physics), physics, model, repeats=3)[1]
     with torch.no_grad():
-        best = max(
-            psnr(total_variation(y, operator, SIGMA * weight), x) for weight in (0.015, 0.04, 0.1, 0.25, 0.6)
-        )
+        best = max(psnr(total_variation(y, operator, SIGMA * weight), x) for weight in (0.015, 0.04, 0.1, 0.25, 0.6))
     true = float(operator.project(ours.image - x).square().mean())
     scores = [f"{score:.2f}" for score in (psnr(ours.image, x), best, psnr(operator.A_dagger(y), x))]
     row(name, *scores, seconds, call * 1e3, f"{ours.risk / true:.2f} ± {getattr(ours, 'risk_error', 0) / true:.2f}")

@@ -134,6 +134,10 @@ class Method(Reconstructor):
         """As `solve_problem` on each."""
         return [self.solve_problem(problem, ignore) for problem in problems]
 
+    def block_solver(self, problem: Problem) -> Callable[[Problem, Observer], Outcome]:
+        """What solves each block of this large volume. A method can learn here what all of them share."""
+        return self.solve_problem
+
     def runs(self, y: Measurement, physics: Physics, plan: Plan, observer: Observer) -> list[Run]:
         """An observer watches one image after another, so with one they are restored in turn."""
         with torch.inference_mode(False), torch.enable_grad():
@@ -182,7 +186,7 @@ class Method(Reconstructor):
         return self.solve_problem(prepared.problem, ignore if observer is ignore else undoing)
 
     def _solve_blocks(self, prepared: Prepared, plan: Plan, observer: Observer) -> Outcome:
-        problem, outcomes = prepared.problem, []
+        problem, outcomes, solve_block = prepared.problem, [], self.block_solver(prepared.problem)
 
         def solve(start: Sequence[int], size: Sequence[int], done: int, count: int) -> tuple[Tensor, Tensor]:
             block, unembed = block_with_margins(problem, start, size)
@@ -190,7 +194,7 @@ class Method(Reconstructor):
             if (part.states == UNKNOWN).all():
                 return part.physics.A_adjoint(part.y), torch.zeros_like(part.y)
             block, unscale = rescale(block, plan.units(part))
-            outcome = self.solve_problem(block, one_of(observer, done, count))
+            outcome = solve_block(block, one_of(observer, done, count))
             residual = Reviser(block).standardised(outcome.image)[corner(size)]
             outcomes.append(outcome.in_units(torch.empty(0), _risk_unit(block) / _risk_unit(problem)))
             observer(Progress(done + 1, count))

@@ -16,8 +16,9 @@ from gsure_plugins.problem.lucy import suits_lucy
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MARGIN_SHARE, _LARGEST_MARGINS = 0.6, (32, 40, 40)
-_LARGEST_BLOCK = 7_500_000  # voxels, with the margins
+_LARGEST_BLOCK = 4_200_000  # voxels, with the margins
 _LEAST_OVERLAP = 16
+SAMPLE = (40, 112, 112)
 
 
 def margins(extent: Sequence[int]) -> list[int]:
@@ -54,10 +55,10 @@ def block_with_margins(problem: Problem, start: Sequence[int], size: Sequence[in
     return wider if suits_lucy(physics) else with_guesses(wider, size), undo
 
 
-def most_detailed(problem: Problem, largest: Sequence[int]) -> Problem:
-    """The block of at most so many samples in which the measurement varies most."""
+def most_detailed(problem: Problem) -> Problem:
+    """The block of at most `SAMPLE`'s size in which the measurement varies most."""
     measured = problem.measured
-    size = [min(pair) for pair in zip(largest, measured, strict=True)]
+    size = [min(pair) for pair in zip(SAMPLE, measured, strict=True)]
     coarse = pooled(problem.y[corner(measured)], 2)
     detail = (coarse - coarse.roll((1, 1), (-2, -1))).abs()[..., 1:, 1:]
     starts = itertools.product(*(_starts(n, side, side // 2) for n, side in zip(measured, size, strict=True)))

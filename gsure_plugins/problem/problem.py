@@ -56,4 +56,4 @@ class Problem:
         """The size of the corner of ``y`` beyond which no sample is known."""
         known = self.states != UNKNOWN
         lines = (known.movedim(axis, 0).flatten(1).any(1) for axis in spatial_axes(known))
-        return tuple(int(line.nonzero()[-1]) + 1 for line in lines)
+        return tuple(int(line.nonzero()[-1]) + 1 if line.any() else len(line) for line in lines)

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +25,10 @@ from gsure_plugins.networks.precision import Precision, Tuned
 from gsure_plugins.noise import Level
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Plan, Problem
+from gsure_plugins.problem.blocks import most_detailed
 from gsure_plugins.problem.channels import channel_groups, select_channels
 from gsure_plugins.problem.problem import UNKNOWN
-from gsure_plugins.problem.units import standard
+from gsure_plugins.problem.units import rescale, standard
 
 _UNTRAINED_STEPS, _UNTRAINED_RATE = 400, 0.008
 _LARGEST_TEAM, _TEAM_SAMPLES = 16, 2**25
@@ -115,6 +117,29 @@ class SelfTrainedGSURE(Method):
             parts += [outcome.in_units(x, float(part.scale[0, 0] / problem.scale[0, 0]) ** 2)] * len(group)
         whole = joined(x, parts)
         return replace(whole, history=[(outcome.history[-1][0], whole.risk)])
+
+    def block_solver(self, problem: Problem) -> Callable[[Problem, Observer], Outcome]:
+        """Each channel adapts and is judged once, on its most detailed part."""
+        if self.backbone is not None or len(channel_groups(problem)) < problem.y.shape[1]:
+            return self.solve_problem
+        lessons = []
+        for channel in range(problem.y.shape[1]):
+            sample = most_detailed(select_channels(problem, [channel]))
+            sample, _ = rescale(sample, standard(sample))
+            outcome = self._restore(sample, network := self._network(sample), self.volume_effort, ignore)
+            lessons.append(replace(outcome.in_units(torch.empty(0), float(sample.scale) ** 2), network=network))
+
+        def solve(block: Problem, _: Observer) -> Outcome:
+            channels = []
+            for channel, lesson in enumerate(lessons):
+                part, network = select_channels(block, [channel]), cast(nn.Module, lesson.network)
+                if (x := _as_flat(part)) is None:
+                    x = Restoration(part, network, self.volume_effort, self.precision, judged=False).applied()
+                channels.append(x)
+            x = torch.cat(channels, 1)
+            return joined(x, lessons).in_units(x, float(block.scale[0, 0]) ** -2)
+
+        return solve
 
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:

@@ -32,17 +32,23 @@ _TILE, _GPU_TILE, _OVERLAP = 480, 1920, 16  # a GPU takes sixteen tiles' worth i
 
 
 class Restoration:
-    """Building it gives the start's answer and its verdict.
+    """Building it gives the start's answer and its verdict, unless it is not ``judged`` and only `applied`.
 
     Attributes:
         effort: With no more steps than the image can bear.
     """
 
-    def __init__(self, problem: Problem, network: nn.Module, effort: Effort, precision: str) -> None:
+    def __init__(
+        self, problem: Problem, network: nn.Module, effort: Effort, precision: str, judged: bool = True
+    ) -> None:
         spread = float(problem.y.std())
         floor = _NOISE_FLOOR * (spread if spread > 1e-6 else CONTRAST)  # a blank page varies by rounding alone
         self.problem = problem = problem.with_noise(problem.noise.rescaled(0.0, 1.0, floor))
         self.is_volume, self.sample, self.softening = len(problem.physics.img_size) == 4, TrainingSample(problem), 1.0
+
+        if not judged:
+            self.effort, self.model = effort, self._model(network, problem.noise, precision)
+            return
 
         def answer(softening: float) -> Tensor:
             self.model = self._model(network, problem.noise.rescaled(0.0, 1 / softening), precision)
@@ -59,6 +65,11 @@ class Restoration:
         most = max(math.prod(problem.physics.img_size[1:]) // _PIXELS_A_STEP, _ALWAYS_SAFE_STEPS)
         self.effort, self.verdict = replace(effort, steps=min(effort.steps, most)), judge(self.model, self.sample, x)
         self.history, self.runner = [(0, self.verdict.risk)], "eager"
+
+    def applied(self) -> Tensor:
+        """The network's answer for a whole block of a volume."""
+        y, flips = measurement_of(self.problem), range(self.effort.symmetries)
+        return self.model.average(y, self.problem.physics, flips, Evidence.of(y, Reviser(self.problem)))
 
     def begin_adapting(self, observer: Observer) -> None:
         model, sample, verdict = self.model, self.sample, self.verdict
@@ -92,7 +103,7 @@ class Restoration:
         if self.sample.is_whole:
             x = self._finished(self.sample.y, problem, self.verdict.x)
         elif self.is_volume:  # it is one block already
-            x = self._finished(measurement_of(problem), problem)
+            x = self.applied()
         else:
             x = solve_in_tiles(problem, restore_tile, _GPU_TILE if problem.y.is_cuda else _TILE, _OVERLAP)
         network = self.model.network if isinstance(self.model.network, StagedNetwork) else None

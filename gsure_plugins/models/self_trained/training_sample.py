@@ -9,7 +9,7 @@ from torch import Tensor
 from gsure_plugins.models.self_trained.refiner import Evidence, Refiner
 from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem import Problem
-from gsure_plugins.problem.blocks import most_detailed
+from gsure_plugins.problem.blocks import SAMPLE, most_detailed
 from gsure_plugins.problem.lucy import suits_lucy
 from gsure_plugins.problem.samples import Reviser, pilot_filter, settled
 from gsure_plugins.problem.windows import cut_measurements, mosaic
@@ -17,7 +17,7 @@ from gsure_plugins.problem.windows import cut_measurements, mosaic
 _MAX_PIXELS = 600**2
 _WINDOWS, _WINDOW_SIDE = 16, 128
 _PATCH, _LARGEST_PATCH = 64, 96
-_BLOCK, _VOLUME_PATCH = (40, 112, 112), (24, 48, 48)
+_VOLUME_PATCH = (24, 48, 48)
 
 
 class TrainingSample:
@@ -31,10 +31,10 @@ class TrainingSample:
         physics = problem.physics
         self.patches = _patch_operator(physics) if physics.is_local else physics
         is_volume = len(physics.img_size) == 4
-        largest = 3 * math.prod(_BLOCK) if is_volume else _MAX_PIXELS
+        largest = 3 * math.prod(SAMPLE) if is_volume else _MAX_PIXELS
         self.is_whole = not physics.is_local or math.prod(physics.grid) <= largest
         if not self.is_whole and is_volume:
-            problem = most_detailed(problem, _BLOCK)
+            problem = most_detailed(problem)
         elif not self.is_whole:
             side = max(_WINDOW_SIDE, self.patches.img_size[1]) // physics.factor
             problem, _ = mosaic(problem, pilot_filter(problem)(problem.y), side, _WINDOWS)

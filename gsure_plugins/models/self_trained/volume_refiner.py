@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from gsure_plugins.models.self_trained.network import Memory
 from gsure_plugins.models.self_trained.refiner import Evidence, Refiner, flipped, padded, unseen
 from gsure_plugins.networks.precision import reduced_precision
 from gsure_plugins.numerics.grids import corner, spatial_axes
@@ -40,30 +41,36 @@ class VolumeRefiner(Refiner):
         level = self._level(seen)
         excess = self._excess(residual(seen), seen, known) if lucy and is_blur else level.new_ones(())
         doubt = level * excess
+        del seen
         unit, responses = doubt * survey.error[..., None, None, None], survey.responses[..., None, None, None, None]
         weight = doubt.reciprocal() if is_blur else 1.0
         maps = [level.log().expand_as(first), 4 * unseen(first, physics, evidence), _soft((first - dark) / unit)]
         kinds = [torch.full_like(survey.error, kind) for kind in (self.floor is None, bool(lucy))]
         facts = torch.cat([survey.facts, *kinds], 1).expand(len(y), -1).repeat_interleave(first.shape[1], 0)
 
-        total = torch.zeros_like(first)
+        def corrected(
+            stage: nn.Module, x: Tensor, previous: Tensor, memory: Memory, flip: Tensor
+        ) -> tuple[Tensor, Memory]:
+            unexplained = (inverses(residual(physics.A(x)) * weight) / responses).unbind(1)
+            features, moves = _view(x, previous, unexplained, dark, unit, flip)
+            with reduced_precision(self.precision, y.device):
+                amounts, steps, memory = stage(features, memory)
+            amounts = flipped(amounts[corner(x.shape[2:])], flip).unflatten(0, x.shape[:2]).unbind(2)
+            change = amounts[0]
+            for amount, move in zip(amounts[1:], moves, strict=True):
+                change = torch.addcmul(change, amount, move)
+            for step, inverse in zip(steps.unflatten(0, x.shape[:2]).unbind(2), unexplained, strict=True):
+                change = torch.addcmul(change, step.to(x.dtype), inverse)
+            x = torch.addcmul(x, change, unit)
+            return x if self.floor is None else x.maximum(self.floor), memory
+
+        total = first.new_zeros(())
         for flip in flips:
             with reduced_precision(self.precision, y.device):
                 memory = self.network(_by_channel(torch.broadcast_tensors(*maps), flip), facts)
             x = previous = first
             for stage in self.network.stages:
-                unexplained = (inverses(residual(physics.A(x)) * weight) / responses).unbind(1)
-                features, moves = _view(x, previous, unexplained, dark, unit, flip)
-                with reduced_precision(self.precision, y.device):
-                    amounts, steps, memory = stage(features, memory)
-                amounts = flipped(amounts[corner(x.shape[2:])], flip).unflatten(0, x.shape[:2]).unbind(2)
-                change = amounts[0]
-                for amount, move in zip(amounts[1:], moves, strict=True):
-                    change = torch.addcmul(change, amount, move)
-                for step, inverse in zip(steps.unflatten(0, x.shape[:2]).unbind(2), unexplained, strict=True):
-                    change = torch.addcmul(change, step.to(x.dtype), inverse)
-                previous, x = x, torch.addcmul(x, change, unit)
-                x = x if self.floor is None else x.maximum(self.floor)
+                previous, (x, memory) = x, corrected(stage, x, previous, memory, flip)
             total = total + x
         x = total / len(flips)
         if not lucy or torch.is_grad_enabled():
@@ -88,7 +95,7 @@ def _view(
     curves = [(x.roll(1, axis) + x.roll(-1, axis)).sub_(x, alpha=2).div_(unit) for axis in spatial_axes(x)]
     sharpening, light = -0.1 * (curves[0] + curves[1] + curves[2]), ((x - dark) / unit).clamp_min(0)
     brightening = light * (1 + light).rsqrt()
-    seen = [*(_soft(0.5 * curve) for curve in curves), *map(_soft, unexplained), _soft((x - previous) / unit)]
+    seen = [_soft(0.5 * curves.pop(0)) for _ in range(3)] + [*map(_soft, unexplained), _soft((x - previous) / unit)]
     features = _by_channel([*seen, 0.25 * brightening, 0.5 * (light + 0.03).log()], flip)
     return features, (sharpening, 0.3 * brightening, 0.5 * unexplained[-1])
 
@@ -98,4 +105,5 @@ def _soft(values: Tensor) -> Tensor:
 
 
 def _by_channel(images: Any, flip: Tensor) -> Tensor:
-    return padded(flipped(torch.stack(list(images), 2).flatten(0, 1), flip))
+    # With the channels last, as the network wants them, they are not copied again.
+    return padded(torch.stack([flipped(image.flatten(0, 1), flip) for image in images], -1).movedim(-1, 1))
