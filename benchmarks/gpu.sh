@@ -9,5 +9,5 @@ python benchmarks/speed.py "$device" "$([ "$device" = cpu ] && echo 20 || echo 1
 efforts=(--method self-trained@instant --method self-trained@quick)
 [ "$device" = cpu ] || efforts+=(--method self-trained@standard --method self-trained@best)
 python -m gsure_plugins benchmark --data "$1" --device "$device" "${efforts[@]}" -o "$(mktemp -d)/gpu.json" || status=1
-[ "$device" = cpu ] || time python -m gsure_plugins pretrain --device "$device" --steps 600 --scenes 50 -o "$(mktemp -d)/start.npz" || status=1
+python benchmarks/volumes.py quality instant standard || status=1
 exit $status

@@ -86,11 +86,12 @@ def p_gsure_step():
 
 def efforts():
     physics = ThresholdedBlur(photo.shape[1:], "gaussian:1.6", noise_model=noise, device=device)
-    runs = [("quick", 1), ("standard", 1), ("best", 1), ("standard", 16)] if device.type == "cuda" else [("quick", 1)]
+    runs = [("instant", 1), ("quick", 1)]
+    runs += [("standard", 1), ("best", 1), ("instant", 16), ("standard", 16)] if device.type == "cuda" else []
     gp.models.SelfTrainedGSURE("quick", 30)(physics(photo), physics)
     for effort, batch in runs:
         y, method = physics(photo.expand(batch, -1, -1, -1)), gp.models.SelfTrainedGSURE(effort)
-        print(f"{effort}, {batch} at 256×256: {timed(method, y, physics)[1]:.1f} s")
+        print(f"{effort}, {batch} at 256×256: {timed(method, y, physics, repeats=2)[1]:.2f} s")
 
 
 for measure in (operators, losses, tuning, p_gsure_step, efforts):

@@ -84,7 +84,7 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
         for module in all_modules(own):
             if isinstance(module, NoiseModel):
                 module.rng = None  # a copy of the caller's generator could draw the measurement's own noise again
-        sample = each(lambda part, index=index: part[index : index + 1].detach().clone(), y)
+        sample = each(lambda part, index=index: _own(part[index : index + 1].detach()), y)
         sample = each(lambda part: part.to(torch.promote_types(part.dtype, torch.float32)), sample)
         if is_complex(sample):
             own = RealPhysics(getattr(own, "wrapped", own).to(sample.device), sample.cfloat(), own.noise_model)
@@ -96,6 +96,11 @@ def single_samples(y: Measurement, physics: Physics, sigma: Level | None) -> Ite
         elif isinstance(own.noise_model, GaussianNoise | PoissonNoise | PoissonGaussianNoise):
             own.noise_model = sensor_noise(own.noise_model, sample)
         yield sample, own.to(sample.device)
+
+
+def _own(sample: Tensor) -> Tensor:
+    """A copy, unless it is a volume: that is large, and the preparation changes nothing in place."""
+    return sample if sample.ndim > 4 and not sample.is_inference() else sample.clone()
 
 
 def _narrow(physics: Physics, index: int, batch: int) -> None:

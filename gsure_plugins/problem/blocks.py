@@ -16,7 +16,7 @@ from gsure_plugins.problem.lucy import suits_lucy
 from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MARGIN_SHARE, _LARGEST_MARGINS = 0.6, (32, 40, 40)
-_LARGEST_BLOCK = 4_200_000  # voxels, with the margins
+_LARGEST_BLOCK = 3_600_000  # voxels, with the margins
 _LEAST_OVERLAP = 16
 SAMPLE = (40, 112, 112)
 

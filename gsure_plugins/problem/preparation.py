@@ -108,7 +108,7 @@ class Prepared:
 
     def undo(self, x: Tensor) -> Tensor:
         """The caller's image, from a solution of ``problem``."""
-        x = x.clone()
+        x = x if self.blended_residual is not None else x.clone()  # a large volume's is not needed again
         for undo in reversed(self.undos):
             x = undo(x)
         return x

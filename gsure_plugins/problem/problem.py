@@ -49,7 +49,8 @@ class Problem:
     @property
     def typical_std(self) -> float:
         """The root mean square of the noise's standard deviation."""
-        return float(self.noise.averaged(self.y).sigma.double().square().mean().sqrt())
+        y = self.y if self.y.ndim < 5 else self.y[..., :: self.y[0, 0].numel() // 2**22 + 1, :]  # to spare memory
+        return float(self.noise.averaged(y).sigma.double().square().mean().sqrt())
 
     @property
     def measured(self) -> tuple[int, ...]:
