@@ -21,11 +21,12 @@ def mask_warnings(mask: ArrayLike | None) -> list[str]:
 def residual_warnings(residual: Tensor, noise: SensorNoise) -> list[str]:
     """Judge ``(y - A x) / std``. A good result leaves it a little smaller, and no more correlated, than the noise."""
     size = _mean_product(residual, residual) ** 0.5
-    if size > 1.25:
+    # A bright stack's haze comes from far beyond its faces, and is never quite explained.
+    if size > (2.5 if residual.ndim > 4 else 1.25):
         return [
             f"the residual is {size:.1f} times the noise: a noise level too low, a wrong kernel, or too short a fit"
         ]
-    if size < 0.3 or residual.ndim < 4:
+    if size < 0.3 or residual.ndim != 4:
         return []
     axes = spatial_axes(residual)
     found = torch.tensor([_mean_product(residual, residual.roll(1, axis)) for axis in axes]) / size**2

@@ -1,6 +1,6 @@
 """How much the default method does at each effort."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ EFFORTS = {
     "best": Effort(steps=700, copies=3, rate=0.003, symmetries=4, polish=6),
 }
 VOLUME_EFFORTS = {
-    name: replace(EFFORTS[name], steps=0, symmetries=flips, polish=0)
-    for name, flips in {"instant": 1, "quick": 2, "standard": 4, "best": 8}.items()
+    "instant": Effort(steps=0, copies=2, rate=0.001, symmetries=1, polish=0),
+    "quick": Effort(steps=0, copies=2, rate=0.001, symmetries=2, polish=0),
+    "standard": Effort(steps=40, copies=2, rate=0.001, symmetries=2, polish=0),
+    "best": Effort(steps=120, copies=2, rate=0.001, symmetries=4, polish=0),
 }

@@ -70,8 +70,8 @@ class SelfTrainedGSURE(Method):
         start: str | os.PathLike | nn.Module | None = "synthetic",
     ) -> None:
         super().__init__(sigma, threshold, seed)
-        efforts = [effort] * 2 if isinstance(effort, Effort) else _named(effort, start is None or backbone is not None)
-        self.effort, self.volume_effort = (each if steps is None else replace(each, steps=steps) for each in efforts)
+        efforts = [effort] * 3 if isinstance(effort, Effort) else _named(effort, start is None or backbone is not None)
+        self.effort, *self.volume_efforts = (each if steps is None else replace(each, steps=steps) for each in efforts)
         steps, least = self.effort.steps, int(start is None)
         require(isinstance(steps, int) and steps >= least, f"steps must be a whole number from {least} up, not {steps}")
         self.backbone, self.precision = backbone, precision
@@ -103,10 +103,11 @@ class SelfTrainedGSURE(Method):
     def solve_problem(self, problem: Problem, observer: Observer) -> Outcome:
         network, families = self._network(problem), channel_groups(problem)
         groups = [(group, place == 0) for family in families for place, group in enumerate(family)]
-        effort = self.volume_effort if len(problem.physics.img_size) == 4 else self.effort
+        effort = self._effort(problem)
         if len(groups) == 1 or self.backbone is not None:
             return self._restore(problem, network, effort, observer)
-        effort = replace(effort, steps=math.ceil(effort.steps / len(groups)))
+        if problem.y.ndim == 4:  # a volume's channels are unrelated
+            effort = replace(effort, steps=math.ceil(effort.steps / len(groups)))
         # The groups share the steps. Within a family, one network goes on from each to the next.
         x, parts = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
         for index, (group, is_first) in enumerate(groups):
@@ -126,7 +127,7 @@ class SelfTrainedGSURE(Method):
         for channel in range(problem.y.shape[1]):
             sample = most_detailed(select_channels(problem, [channel]))
             sample, _ = rescale(sample, standard(sample))
-            outcome = self._restore(sample, network := self._network(sample), self.volume_effort, ignore)
+            outcome = self._restore(sample, network := self._network(sample), self._effort(sample), ignore)
             lessons.append(replace(outcome.in_units(torch.empty(0), float(sample.scale) ** 2), network=network))
 
         def solve(block: Problem, _: Observer) -> Outcome:
@@ -134,12 +135,15 @@ class SelfTrainedGSURE(Method):
             for channel, lesson in enumerate(lessons):
                 part, network = select_channels(block, [channel]), cast(nn.Module, lesson.network)
                 if (x := _as_flat(part)) is None:
-                    x = Restoration(part, network, self.volume_effort, self.precision, judged=False).applied()
+                    x = Restoration(part, network, self._effort(part), self.precision, judged=False).applied()
                 channels.append(x)
             x = torch.cat(channels, 1)
             return joined(x, lessons).in_units(x, float(block.scale[0, 0]) ** -2)
 
         return solve
+
+    def _effort(self, problem: Problem) -> Effort:
+        return self.effort if len(problem.physics.img_size) == 3 else self.volume_efforts[suits_slices(problem)]
 
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:
@@ -170,9 +174,9 @@ def _as_flat(problem: Problem) -> Tensor | None:
 
 
 def _named(name: str, is_untrained: bool) -> list[Effort]:
-    """For images, and for volumes."""
+    """For images, for volumes, and for volumes in slices, where a step would cost ten times as much."""
     require(name in EFFORTS, f"unknown effort {name!r}; choose from {', '.join(EFFORTS)}")
-    efforts = [EFFORTS[name], VOLUME_EFFORTS[name]]
+    efforts = [EFFORTS[name], VOLUME_EFFORTS[name], replace(VOLUME_EFFORTS[name], steps=0)]
     return (
         [replace(e, steps=e.steps + _UNTRAINED_STEPS, rate=_UNTRAINED_RATE) for e in efforts]
         if is_untrained
