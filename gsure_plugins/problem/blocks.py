@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from gsure_plugins.problem.problem import UNKNOWN, Problem, Undo
 
 _MARGIN_SHARE, _LARGEST_MARGINS = 0.6, (32, 40, 40)
 _LARGEST_BLOCK = 3_600_000  # voxels, with the margins
-_LEAST_OVERLAP = 16
+_LEAST_OVERLAP, _MOST_OVERLAP = 16, 24
 SAMPLE = (40, 112, 112)
 
 
@@ -70,10 +71,13 @@ def most_detailed(problem: Problem) -> Problem:
 def solve_in_blocks(
     problem: Problem, solve: Callable[[Sequence[int], Sequence[int], int, int], tuple[Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor]:
-    """Blend the image and the residual that ``solve(start, size, index, count)`` gives for each overlapping block."""
+    """Blend the image and the residual that ``solve(start, size, index, count)`` gives for each overlapping block.
+
+    The residual is only looked at, so it is kept in half the memory.
+    """
     y, factor, (size, overlaps) = problem.y, problem.physics.factor, _layout(problem)
     starts = [_starts(*each) for each in zip(y.shape[2:], size, overlaps, strict=True)]
-    x, residual = y.new_zeros(len(y), *problem.physics.img_size), y.new_zeros(y.shape)
+    x, residual = y.new_zeros(len(y), *problem.physics.img_size), y.new_zeros(y.shape, dtype=torch.bfloat16)
     for index, start in enumerate(itertools.product(*starts)):
         parts = solve(start, size, index, math.prod(map(len, starts)))
         for whole, part, step in zip((x, residual), parts, (factor, 1), strict=True):
@@ -91,7 +95,7 @@ def _grid(size: Sequence[int], added: Sequence[int]) -> list[int]:
 def _layout(problem: Problem) -> tuple[list[int], list[int]]:
     """The blocks' size and least overlap: the fewest voxels in all, in blocks that are small enough."""
     measured, added = problem.y.shape[2:], margins(problem.physics.extent)
-    overlaps = [max(n, _LEAST_OVERLAP) for n in added]
+    overlaps = [min(max(n, _LEAST_OVERLAP), _MOST_OVERLAP) for n in added]
 
     def sides(length: int, overlap: int) -> list[int]:
         shorter = (math.ceil((length + (count - 1) * overlap) / count) for count in range(2, length // overlap))

@@ -116,7 +116,7 @@ class Prepared:
     def residual(self, x: Tensor) -> Tensor:
         """What a solution of ``problem`` leaves of each exact sample, in standard deviations of its noise."""
         if self.blended_residual is not None:
-            return self.blended_residual
+            return self.blended_residual.float()
         return Reviser(self.problem).standardised(x)[corner(self.given.y.shape[2:])]
 
 
