@@ -132,3 +132,16 @@ def test_a_plane_of_zeros_is_missing():
     result = restored(np.concatenate([y, 0 * y[:1]]))
     assert result.flagged["missing"].sum() == y[0].size
     np.testing.assert_allclose(result.image[:-1], restored(np.concatenate([y, np.nan * y[:1]])).image[:-1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", [PSF, None], ids=["blur", "noise"])
+def test_blocks_keep_each_channels_units_and_gaps(monkeypatch, kernel):
+    y = stack((8, 20, 100), offset=50)[1].astype(float)
+    y = np.stack([1e-6 * y, 1e3 * y[::-1]])
+    y[1, :, :, :60] = np.nan
+    whole = restored(y, kernel, axes="CZYX")
+    monkeypatch.setattr(blocks, "_LARGEST_BLOCK", 10_000)
+    parts = restored(y, kernel, axes="CZYX")
+    assert parts.settings["volume"] and np.array_equal(np.isnan(parts.image), np.isnan(y))
+    for first, second in zip(whole.image, parts.image, strict=True):
+        assert 0 < np.nanmean(np.abs(first - second)) < 0.06 * np.nanmean(first)

@@ -78,7 +78,7 @@ class Prepared:
         kernel_width: The ratio that the kernel was stretched by.
         flagged: Where the samples are that were not taken at face value, by their kind.
         has_lights: Some light was deconvolved apart, and took its noise along.
-        in_blocks: The problem is a large volume. It has no margins, because each of its blocks gets its own.
+        in_blocks: The problem is a large volume. It has no margins or units, because each of its blocks gets its own.
         blended_residual: That of the blocks, once they are solved.
     """
 
@@ -154,11 +154,12 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     if inspects and (without_lights := split_lights(prepared.problem)):
         prepared.take(without_lights)
         prepared.has_lights = True
-    prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))
     is_volume = len(img_size) == 4
     if is_volume and operator.is_local and not any(origin or ()) and needs_blocks(prepared.problem):
         prepared.in_blocks = True
-    elif origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
+        return prepared
+    prepared.take(rescale(prepared.problem, plan.units(prepared.problem)))
+    if origin is not None or (inverts and plan.needs_margin(prepared.problem.y, prepared.problem.physics)):
         prepared.take((embed_volume if is_volume else embed)(prepared.problem, origin))
     elif inverts and (prepared.problem.states == UNKNOWN).any():
         prepared.problem = with_guesses(prepared.problem)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gsure_plugins.errors import require
 from gsure_plugins.numerics.tensors import per_sample
+from gsure_plugins.problem.channels import channel_groups, select_channels
 from gsure_plugins.problem.problem import Problem, Undo
 
 CONTRAST = 0.24
@@ -48,6 +49,9 @@ def unit_range(problem: Problem) -> Units:
 def standard(problem: Problem) -> Units:
     """Zero mean and a fixed contrast. Where the operator keeps channels apart, a dim one is raised to the rest."""
     y, physics = problem.y, problem.physics
+    if y.ndim == 5 and len(groups := channel_groups(problem)) > 1:  # a volume's channels are restored apart
+        each = [standard(select_channels(problem, group)) for [group] in groups]
+        return Units(*(torch.cat(parts, 1) for parts in zip(*each, strict=True)))
     flat = physics.flat_response(y)
 
     def mean(values: Tensor) -> Tensor:
