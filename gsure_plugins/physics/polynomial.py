@@ -12,11 +12,13 @@ from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.tensors import Measurement, fixed_probe, may_wait, per_sample
 from gsure_plugins.physics.base import Bank, WrappedPhysics, tensor_like
 from gsure_plugins.physics.parameters import parameter_batch
-from gsure_plugins.physics.sparse import sparse_matrix
+from gsure_plugins.physics.sparse import SparseMatrix, sparse_matrix
 from gsure_plugins.physics.wiener import IterativeWiener
 
 _SMALLEST_THRESHOLD = 0.01
 _ACCURACY = 0.01
+# Reading off a large operator's matrix costs about so many uses of it, so it waits until they have been spent.
+_SMALL, _PROBING_COST = 96**2, 800
 
 
 class ThresholdedPolynomial(WrappedPhysics):
@@ -43,6 +45,9 @@ class ThresholdedPolynomial(WrappedPhysics):
 
     def A_adjoint_A(self, x: Tensor, **kwargs: Any) -> Tensor:
         self.update_parameters(**kwargs)
+        self.uses_before_matrix -= 1
+        if self.uses_before_matrix == 0 and self.batch == 1:
+            self.matrix = sparse_matrix(self.wrapped, self.img_size, tensor_like(self.wrapped))
         if self.matrix and self.matrix.takes(x):
             return self.matrix(self.matrix(x), True)
         return self.wrapped.A_adjoint_A(x)
@@ -50,7 +55,8 @@ class ThresholdedPolynomial(WrappedPhysics):
     @torch.no_grad()
     def factorise(self) -> None:
         like, self.batch = tensor_like(self.wrapped), parameter_batch(self.wrapped)
-        self.matrix = sparse_matrix(self.wrapped, self.img_size, like) if self.batch == 1 else None
+        self.matrix: SparseMatrix | None = None
+        self.uses_before_matrix = 1 if math.prod(self.img_size[1:]) <= _SMALL else _PROBING_COST
         self.degrees: dict[tuple[float, float | None], int] = {}
         # deepinv's power iteration gives one norm for a whole batch, and each sample needs its own.
         x = fixed_probe((self.batch, *self.img_size), like)
