@@ -29,6 +29,8 @@ class ThresholdedPolynomial(WrappedPhysics):
     """
 
     largest: Tensor
+    matrix: SparseMatrix | None
+    uses_before_matrix: int
     inverts_quickly = False
 
     def __init__(self, physics: LinearPhysics, img_size: tuple[int, ...], threshold: float | None) -> None:
@@ -55,7 +57,7 @@ class ThresholdedPolynomial(WrappedPhysics):
     @torch.no_grad()
     def factorise(self) -> None:
         like, self.batch = tensor_like(self.wrapped), parameter_batch(self.wrapped)
-        self.matrix: SparseMatrix | None = None
+        self.matrix = None
         self.uses_before_matrix = 1 if math.prod(self.img_size[1:]) <= _SMALL else _PROBING_COST
         self.degrees: dict[tuple[float, float | None], int] = {}
         # deepinv's power iteration gives one norm for a whole batch, and each sample needs its own.
