@@ -119,7 +119,7 @@ class Intake:
             else:
                 return replace(self, layout=layout)
         advice = "; its option img_size=(C, H, W) gives the image's own shape" * isinstance(self.operator, str)
-        advice = advice or "; give one measurement at a time, and a volume with axes='ZYX'"
+        advice = advice or "; give one measurement with its channels last, and a volume with axes='ZYX'"
         raise InputError(
             f"a measurement of shape {self.array.shape} does not fit {type(physics).__name__} ({problems[0]}){advice}"
         )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _ZOOM, _OVERVIEW = 96, 1000
-_SECTIONS = ("XY", "XZ", "YZ")
+_SECTIONS, _VOLUME_GAMMA = ("XY", "XZ", "YZ"), 0.5  # or its peaks would leave the rest black
 _FLAG_COLOURS = {"missing": "cyan", "masked": "royalblue", "overlay": "lime", "unexplained": "magenta"}
 _FLAG_COLOURS |= {"defect": "red", "clipped": "orange"}
 
@@ -114,7 +114,9 @@ class Result:
         _show_spectrum(axes["spectrum"], self.kernel, self.settings["threshold"], scale)
         _show_risk(axes["risk"], self.history, self.risk)
         heading = f"{self.settings['method']}, {self.noise['model']} noise, σ = {self.sigma:.3g}, {self.seconds:.1f} s"
-        figure.suptitle("\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False)
+        figure.suptitle(
+            "\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False, wrap=True
+        )
         return figure
 
     def _scene(self, image: np.ndarray, flagged: dict[str, np.ndarray]) -> np.ndarray:
@@ -208,13 +210,13 @@ def _show_sections(
                 _show_residual(panel, section, title, down / across)
             else:
                 stride = math.ceil(max(section.shape[:2]) / _OVERVIEW)
-                _draw(panel, section[::stride, ::stride], limits, aspect=down / across)
+                _draw(panel, section[::stride, ::stride], limits, _VOLUME_GAMMA, aspect=down / across)
                 panel.set_title(title + f"\nfrom {limits[0]:.3g} to {limits[1]:.3g}" * (axis == 0))
 
 
-def _draw(axes: "Axes", pixels: np.ndarray, limits: np.ndarray, **options: Any) -> None:
+def _draw(axes: "Axes", pixels: np.ndarray, limits: np.ndarray, gamma: float = 1.0, **options: Any) -> None:
     pixels = pixels if pixels.shape[2] == 3 else pixels.mean(2)
-    axes.imshow(np.clip((pixels - limits[0]) / (np.ptp(limits) or 1), 0, 1), "gray", vmin=0, vmax=1, **options)
+    axes.imshow(np.clip((pixels - limits[0]) / (np.ptp(limits) or 1), 0, 1) ** gamma, "gray", vmin=0, vmax=1, **options)
     axes.set_axis_off()
 
 

@@ -142,3 +142,5 @@ def test_planes_that_a_file_calls_time_can_be_named_z(gsure):
     command = ("restore", saved("in.tif", Y, "TYX"), "-o", "out.tif", "--kernel", "psf.npy", "--axes", "ZYX")
     record = json.loads(gsure(*command, *LUCY_COMMAND)[1])
     assert record["settings"]["volume"] and not any("--axes" in text for text in record["warnings"])
+    unnamed = gsure("restore", "in.tif", "-o", "flat.tif", "--kernel", "widefield:1.2,0.52,1.33", *LUCY_COMMAND)[1]
+    assert "--axes" in json.loads(unnamed)["warnings"][0]

@@ -145,3 +145,19 @@ def test_blocks_keep_each_channels_units_and_gaps(monkeypatch, kernel):
     assert parts.settings["volume"] and np.array_equal(np.isnan(parts.image), np.isnan(y))
     for first, second in zip(whole.image, parts.image, strict=True):
         assert 0 < np.nanmean(np.abs(first - second)) < 0.06 * np.nanmean(first)
+
+
+def test_a_dead_voxel_does_not_hide_a_plane_of_zeros():
+    y = stack(offset=100)[1]
+    y[-1] = y[3, 3, 3] = 0
+    assert restored(y).flagged["missing"].sum() == y[0].size
+
+
+def test_a_cameras_hot_pixels_are_repaired():
+    x, y = stack(offset=100)
+    clean, hot = restored(y), y.copy()
+    hot[:, 5, 20] += 1000
+    hot[:, 22, 9] = 4000
+    result = restored(hot)
+    assert "defect" not in clean.flagged and result.flagged["defect"].sum() == 2 * len(y)
+    assert gain(result.image, y, x) > gain(clean.image, y, x) - 0.3

@@ -71,7 +71,7 @@ class Method(Reconstructor):
         """Restore a batch.
 
         Keywords such as ``filter`` or ``sigma`` update a copy of the physics, as in ``physics(x, **kwargs)``. One that
-        would change nothing is refused.
+        it has no use for is refused.
 
         Returns:
             The images, in ``y``'s precision and on its device. With ``compute_metrics``, also each image's curves of

@@ -10,7 +10,7 @@ from gsure_plugins.io import Picture, Stack
 from gsure_plugins.io.axes import StackAxes, relabelled
 from gsure_plugins.io.calibration import PixelSize, pixel_size
 from gsure_plugins.io.given import GivenKernel
-from gsure_plugins.physics.kernels import EachChannel
+from gsure_plugins.physics.kernels import EachChannel, has_depth
 from gsure_plugins.volumes import gains_from_volume, needs_volume
 
 
@@ -65,6 +65,10 @@ class Divider(NamedTuple):
                 and "Z" in axes
                 and gains_from_volume(stack.pages[volumes[0].start : volumes[0].stop : volumes[0].step])
             )
+            if pixel and pixel.deep and "Z" not in found.letters and len(stack.pages) > 1 and has_depth(weights, 2):
+                notes.append(
+                    f"its axes are {axes}, so each page is taken in 2-D; if the pages are planes, give --axes with a Z"
+                )
             keywords = {
                 # As a list of this type, arrays are known to have their channels last.
                 "kernel": EachChannel([weights]) if isinstance(weights, np.ndarray) else weights,

@@ -44,7 +44,7 @@ def reduced_precision(precision: str, device: torch.device) -> AbstractContextMa
     """The block that a network runs in."""
     reduced = uses_bfloat16(precision, device) and not is_full_precision.get()
     # A CUDA graph cannot replay autocast's cache of weights.
-    return torch.autocast(device.type, torch.bfloat16, reduced, cache_enabled=False)
+    return torch.autocast(device.type, torch.bfloat16 if reduced else None, reduced, cache_enabled=False)
 
 
 class Tuned(nn.Module):

@@ -109,7 +109,7 @@ def make_filter(
             array.max() == whole.max(),
             f"{larger}, and its peak is too far off its centre; give centre_kernel=True or --centre-kernel",
         )
-        notes.append(f"{larger}, and was cut to the {kept:.0%} of its weight that fits")
+        notes.append(f"{larger}, and was cut to the {kept:.0%} of its weight that fits; points get that share")
     array = _trim(_of_unit_sum(array))
     if scale > 1:
         array = centred(_centre(array, scale), scale) if centre else _centre(array, scale)
@@ -234,7 +234,7 @@ def _from_spec(spec: str, scale: int, img_size: tuple[int, ...], voxel: Sequence
         return plugins.build("kernel", name, *numbers, offered={"scale": scale})
     size = img_size[1:]
     if voxel is None or len(voxel) < len(size):
-        sides = "Z,Y,X" if len(size) == 3 else "Y,X"
+        sides = "Z,Y,X" if len(size) == 3 else "Y,X, or with a stack's axes Z,Y,X,"
         raise InputError(
             f"kernel {name!r} needs the voxel's size in micrometres: give {sides} to restore's voxel= or --voxel"
         )

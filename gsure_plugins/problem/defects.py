@@ -1,16 +1,21 @@
 """Defects of a sensor or a link: samples and lines that are sharper than anything the operator can make.
 
-Each finder takes one 2-D problem, and returns where they are. A false alarm costs one sample of a blurred image.
+Each finder takes one problem, 2-D unless it says otherwise, and returns where they are.
+A false alarm costs one sample of a blurred image.
 """
+
+import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gsure_plugins.numerics.windows import cut, local_max
+from gsure_plugins.physics import ThresholdedDownsampling
 from gsure_plugins.problem.problem import UNKNOWN, Problem
 
-_MOST_TESTED = 20_000
+_MOST_TESTED, _PLANES_SEEN = 20_000, 9
 _LONE = 0.15  # of the range: how far an impulse stands from its neighbours
 _SHARPER = 2  # times as prominent as a point source. That allows for a star half as wide as the kernel says.
 _SEGMENT, _SAMPLES_A_SEGMENT, _THICKEST_LINE = 512, 64, 3
@@ -67,6 +72,15 @@ def hot_pixels(problem: Problem) -> Tensor:
         found[positions.unbind(1)] = True
         y = torch.where(found, mean, y)
     return found
+
+
+def hot_columns(problem: Problem) -> Tensor:
+    """A camera's `hot_pixels` in a volume: they lie in most planes, and are sharper than a point in focus would be."""
+    y, filter = problem.y, problem.physics.filter
+    typical = y[:, :, :: math.ceil(y.shape[2] / _PLANES_SEEN)].median(2).values
+    focus = filter[:, :, int(filter.amax((0, 1, 3, 4)).argmax())]
+    physics = ThresholdedDownsampling((y.shape[1], *problem.physics.grid[1:]), focus, problem.physics.factor)
+    return hot_pixels(replace(problem, y=typical, physics=physics))[:, :, None].expand_as(y)
 
 
 def bad_lines(problem: Problem) -> Tensor:

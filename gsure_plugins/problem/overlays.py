@@ -38,10 +38,11 @@ def no_data(problem: Problem) -> Tensor:
 
 
 def padding(problem: Problem) -> Tensor:
-    """Rows and columns of zeros in a volume that has no other zero, as registration or a stopped scan leaves them."""
+    """Lines of zeros in a volume that has hardly another zero, as registration or a stopped scan leaves them."""
     empty = problem.y == 0
     lines = empty.all(-1, keepdim=True) | empty.all(-2, keepdim=True)
-    is_padded = (empty == lines).flatten(2).all(2) & ~empty.flatten(2).all(2)
+    strays, rest = ((part & ~lines).flatten(2).count_nonzero(2) for part in (empty, ~empty))
+    is_padded = strays < 1e-3 * rest
     return lines & is_padded[..., None, None, None]
 
 

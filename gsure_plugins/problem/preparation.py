@@ -19,7 +19,7 @@ from gsure_plugins.physics.measured_noise import measures_pixels
 from gsure_plugins.problem.blocks import embed_volume, needs_blocks
 from gsure_plugins.problem.borders import embed, has_real_borders, periodic_twin
 from gsure_plugins.problem.channels import merge_equal_channels
-from gsure_plugins.problem.defects import bad_lines, hot_pixels, impulses
+from gsure_plugins.problem.defects import bad_lines, hot_columns, hot_pixels, impulses
 from gsure_plugins.problem.floor import with_floor
 from gsure_plugins.problem.interpolation import with_guesses
 from gsure_plugins.problem.kernel import fit_kernel
@@ -132,7 +132,8 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     _set_aside_missing(prepared, plan.mask, origin)
     if plan.from_file and operator.is_local:
         prepared.take(merge_equal_channels(prepared.problem))
-    inspects = inverts and plan.inspects and y.ndim == 4 and len(y) == 1 and min(y.shape[2:]) >= _SMALLEST_INSPECTED
+    may_inspect = inverts and plan.inspects and len(y) == 1 and min(y.shape[-2:]) >= _SMALLEST_INSPECTED
+    inspects = may_inspect and y.ndim == 4
     for kind, find in _FINDERS if inspects else ():
         prepared.set_aside(kind, find(prepared.problem), origin)
     if inverts and plan.from_file and y.ndim == 5:
@@ -140,8 +141,8 @@ def prepare(y: Tensor, physics: Physics, plan: Plan) -> Prepared:
     sides = clipped_sides(prepared.problem.y) if operator.is_local else None
     given = not isinstance(physics.noise_model, ZeroNoise)
     _settle_noise_and_kernel(prepared, sides, plan, given)
-    if inspects:
-        prepared.set_aside("defect", hot_pixels(prepared.problem))
+    if may_inspect:
+        prepared.set_aside("defect", (hot_pixels if inspects else hot_columns)(prepared.problem))
     if plan.non_negative:
         prepared.take(with_floor(prepared.problem))
     prepared.given = prepared.problem

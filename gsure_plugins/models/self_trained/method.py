@@ -153,7 +153,8 @@ class SelfTrainedGSURE(Method):
             return (Network if axes == 2 else VolumeNetwork)().to(problem.y.device)
         network = starting_network("synthetic" if self.is_packaged and axes == 3 else self.start, axes)
         require(
-            network.axes == axes, f"the start is for {network.axes}-D problems, and this one needs one for {axes}-D"
+            network.axes == axes,
+            f"the start is for {network.axes}-D; images and plain denoising need a 2-D one, other volumes a 3-D one",
         )
         return network.to(problem.y.device, non_blocking=True)
 
