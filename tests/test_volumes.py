@@ -37,13 +37,13 @@ def test_a_cameras_offset_and_gain_change_little():
     assert counts.noise["gain"] * 65535 == pytest.approx(4, rel=0.2)
 
 
-def test_no_light_wraps_around_any_face():
+@pytest.mark.parametrize(("axis", "place"), enumerate([(3, 26, 26), (14, 6, 26), (14, 26, 6)]))
+def test_no_light_wraps_around_to_the_opposite_face(axis, place):
     x = np.full((24, 44, 44), 20.0)
-    x[3, 6, 6] = 3e5  # just beyond the first corner
+    x[place] = 3e5  # just beyond the first face
     y = np.random.default_rng(0).poisson(ndimage.convolve(x, PSF, mode="nearest")[5:, 8:, 8:]).astype(float)
-    image = restored(y).image
-    for far in (image[-3:], image[:, -3:], image[:, :, -3:]):
-        assert abs(far.mean() - 20) < 3 and far.max() < 60
+    far = restored(y).image.take([-3, -2, -1], axis)
+    assert abs(far.mean() - 20) < 2 and far.max() < 100
 
 
 def test_blocks_leave_no_seam(monkeypatch):
@@ -60,11 +60,12 @@ def test_blocks_leave_no_seam(monkeypatch):
 def test_a_plainly_wrong_kernel_carves_no_ring():
     x = np.full((20, 48, 48), 1.0)
     x[9:12, 22:27, 22:27] = 1e5
-    scattered = 0.7 * PSF + 0.3 * ndimage.gaussian_filter(PSF, (0, 3, 3))
+    wide = np.pad(PSF, ((0, 0), (8, 8), (8, 8)))
+    scattered = 0.4 * wide + 0.6 * ndimage.gaussian_filter(wide, (0, 6, 6))
     y = np.random.default_rng(0).poisson(ndimage.convolve(x, scattered) + 50).astype(float)
     image = restored(y, optics.widefield(1.2, 0.52, 1.33, voxel=VOXEL, size=(19, 31, 31))).image
     profile = image[10, 24, 28:]
-    assert (profile - np.minimum.accumulate(profile)).max() < 0.01 * image.max() and image.max() > 1.5 * y.max()
+    assert (profile - np.minimum.accumulate(profile)).max() < 0.004 * image.max() and image.max() > 1.5 * y.max()
 
 
 def test_denoising_uses_the_neighbouring_planes_if_they_are_related():
