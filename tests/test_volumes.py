@@ -43,7 +43,7 @@ def test_no_light_wraps_around_to_the_opposite_face(axis, place):
     x[place] = 3e5  # just beyond the first face
     y = np.random.default_rng(0).poisson(ndimage.convolve(x, PSF, mode="nearest")[5:, 8:, 8:]).astype(float)
     far = restored(y).image.take([-3, -2, -1], axis)
-    assert abs(far.mean() - 20) < 2 and far.max() < 100
+    assert abs(far.mean() - 20) < 2 and far.max() < 60
 
 
 def test_blocks_leave_no_seam(monkeypatch):

@@ -11,7 +11,7 @@ from gsure_plugins.noise import SensorNoise
 from gsure_plugins.numerics.grids import spatial_axes, to_spectrum, wrap
 from gsure_plugins.physics import ThresholdedDownsampling, ThresholdedPhysics
 
-_ITERATIONS, _OVERSHOOT = 36, 0.9  # with both kinds of momentum, about as far as 300 plain ones go
+_ITERATIONS, _OVERSHOOT = 36, 0.9  # with both kinds of momentum, further than 200 plain ones go
 _LEAST_ITERATIONS, _STUCK = 12, 2.0
 _REFITS, _LARGEST_FACTOR = 4, 4.0
 # Along Z, Y and X. Planes lie farther apart than pixels.

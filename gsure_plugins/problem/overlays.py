@@ -41,7 +41,7 @@ def padding(problem: Problem) -> Tensor:
     """Lines of zeros in a volume that has hardly another zero, as registration or a stopped scan leaves them."""
     empty = problem.y == 0
     lines = empty.all(-1, keepdim=True) | empty.all(-2, keepdim=True)
-    strays, rest = ((part & ~lines).flatten(2).count_nonzero(2) for part in (empty, ~empty))
+    strays, rest = (part.flatten(2).count_nonzero(2) for part in (empty & ~lines, ~empty))
     is_padded = strays < 1e-3 * rest
     return lines & is_padded[..., None, None, None]
 

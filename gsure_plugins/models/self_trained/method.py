@@ -71,7 +71,8 @@ class SelfTrainedGSURE(Method):
     ) -> None:
         super().__init__(sigma, threshold, seed)
         efforts = [effort] * 3 if isinstance(effort, Effort) else _named(effort, start is None or backbone is not None)
-        self.effort, *self.volume_efforts = (each if steps is None else replace(each, steps=steps) for each in efforts)
+        efforts = efforts if steps is None else [replace(each, steps=steps) for each in efforts]
+        self.effort, self.volume_effort, self.sliced_effort = efforts
         steps, least = self.effort.steps, int(start is None)
         require(isinstance(steps, int) and steps >= least, f"steps must be a whole number from {least} up, not {steps}")
         self.backbone, self.precision = backbone, precision
@@ -106,9 +107,9 @@ class SelfTrainedGSURE(Method):
         effort = self._effort(problem)
         if len(groups) == 1 or self.backbone is not None:
             return self._restore(problem, network, effort, observer)
-        if problem.y.ndim == 4:  # a volume's channels are unrelated
+        if problem.y.ndim == 4:  # an image's groups share the steps, and each of a volume's channels takes them all
             effort = replace(effort, steps=math.ceil(effort.steps / len(groups)))
-        # The groups share the steps. Within a family, one network goes on from each to the next.
+        # Within a family, one network goes on from each to the next.
         x, parts = problem.y.new_empty(len(problem.y), *problem.physics.img_size), []
         for index, (group, is_first) in enumerate(groups):
             network = self._network(problem) if is_first and index else network
@@ -143,7 +144,9 @@ class SelfTrainedGSURE(Method):
         return solve
 
     def _effort(self, problem: Problem) -> Effort:
-        return self.effort if len(problem.physics.img_size) == 3 else self.volume_efforts[suits_slices(problem)]
+        if len(problem.physics.img_size) == 3:
+            return self.effort
+        return self.sliced_effort if suits_slices(problem) else self.volume_effort
 
     def _network(self, problem: Problem) -> nn.Module:
         if self.backbone is not None:
@@ -175,7 +178,7 @@ def _as_flat(problem: Problem) -> Tensor | None:
 
 
 def _named(name: str, is_untrained: bool) -> list[Effort]:
-    """For images, for volumes, and for volumes in slices, where a step would cost ten times as much."""
+    """For images, for volumes, and for volumes in slices, whose every step would denoise in all views."""
     require(name in EFFORTS, f"unknown effort {name!r}; choose from {', '.join(EFFORTS)}")
     efforts = [EFFORTS[name], VOLUME_EFFORTS[name], replace(VOLUME_EFFORTS[name], steps=0)]
     return (

@@ -13,7 +13,7 @@ from gsure_plugins.physics import ThresholdedPhysics
 from gsure_plugins.problem.lucy import Lucy, darkness, refitted, suits_lucy
 
 _KNEE = 3.0  # errors. Features beyond it grow as a square root.
-_USUAL_EXCESS = 2.5  # times the noise: what a right kernel leaves of a stack with 20,000 photons in a voxel
+_USUAL_EXCESS = 2.5  # times the noise: a right kernel leaves about 1.4 at 5,000 photons, and a wrong one over 10
 
 
 class VolumeRefiner(Refiner):
