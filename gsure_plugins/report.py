@@ -1,6 +1,7 @@
 """The result of `restore`, and which panels its picture has."""
 
 import math
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -110,9 +111,9 @@ class Result:
         panels.show_spectrum(axes["spectrum"], self.kernel, self.settings["threshold"], scale)
         panels.show_risk(axes["risk"], self.history, self.risk)
         heading = f"{self.settings['method']}, {self.noise['model']} noise, σ = {self.sigma:.3g}, {self.seconds:.1f} s"
-        figure.suptitle(
-            "\n".join([heading, *(f"Warning: {text}" for text in self.warnings)]), parse_math=False, wrap=True
-        )
+        # matplotlib's own wrapping would read dollar signs as mathematics.
+        lines = [heading, *(textwrap.fill(f"Warning: {text}", 160) for text in self.warnings)]
+        figure.suptitle("\n".join(lines), parse_math=False)
         return figure
 
     def _scene(self, image: np.ndarray, flagged: dict[str, np.ndarray]) -> np.ndarray:

@@ -246,3 +246,11 @@ def test_richardson_lucy_survives_a_kernel_with_negative_lobes():
     y = gp.degrade(x, "lanczos", 2, sigma=0.1)
     image = gp.restore(y, "lanczos", 2, method="richardson-lucy").image
     assert image.mean() == pytest.approx(y.clip(0).mean(), rel=0.02)
+
+
+def test_the_reports_heading_is_wrapped_and_stays_text(tmp_path):
+    result = gp.restore(photo(16), method="bicubic", sigma=0.01)
+    result.warnings[:] = [r"a $\frac$ b " + "word " * 60]
+    figure = result.plot()
+    figure.savefig(tmp_path / "report.png")
+    assert r"$\frac$" in figure.get_suptitle() and max(map(len, figure.get_suptitle().splitlines())) <= 160
